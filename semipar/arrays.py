@@ -1,0 +1,66 @@
+"""Small array tools that every layer uses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+NO_POSITIONS = np.empty(0, dtype=np.intp)
+
+
+def chunks(length: int, size: int = 4096) -> Iterator[slice]:
+    """Slices that cover a range, so that temporaries stay in the cache."""
+    for start in range(0, length, size):
+        yield slice(start, min(start + size, length))
+
+
+def weighted_mean(values: Array, weights: Array | None) -> Array:
+    """The mean over the first axis."""
+    return values.mean(axis=0) if weights is None else weights @ values / weights.sum()
+
+
+def root_of(weights: Array | None, rows: int) -> Array:
+    """The factor on each row that turns weighted least squares into ordinary least squares."""
+    return np.ones(rows) if weights is None else np.sqrt(weights)
+
+
+def row_norms(rows: Array) -> Array:
+    """The Euclidean length along the last axis."""
+    return np.sqrt(np.einsum("...i,...i->...", rows, rows))
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """Divide, with zero where the divisor is zero."""
+    return top / np.where(bottom == 0, np.inf, bottom)
+
+
+def group_sums(values: Array, groups: Array) -> Array:
+    """Sum the last axis within groups that are numbered from zero."""
+    count = int(groups.max()) + 1
+    rows = values.reshape(-1, values.shape[-1])
+    sums = np.array([np.bincount(groups, row, count) for row in rows])
+    return sums.reshape(*values.shape[:-1], count)
+
+
+def canonical_order(*blocks: Array) -> Array:
+    """An order of the rows that depends on their values, but not on their order or units.
+
+    Rows are sorted on the first column; a signature of all columns breaks ties.
+    """
+    keys = np.column_stack(blocks)
+    standard = ratio(keys - keys.mean(axis=0), keys.std(axis=0))
+    mix = np.sqrt(np.arange(2, keys.shape[1] + 2))
+    signatures = [np.round(part @ mix, 9) for part in (standard, np.abs(standard))]
+    return np.lexsort((*signatures, keys[:, 0]))
+
+
+def fold_numbers(order: Array, count: int, clusters: Array | None = None) -> Array:
+    """Deal rows, in the given order, into folds; a cluster stays in one fold."""
+    if clusters is not None:
+        return np.unique(clusters, return_inverse=True)[1] % count
+    folds = np.empty(len(order), dtype=np.intp)
+    folds[order] = np.arange(len(order)) % count
+    return folds

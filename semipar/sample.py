@@ -1,0 +1,162 @@
+"""What the formula layer hands to an estimator: arrays, with names for messages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array, root_of
+from semipar.errors import IdentificationError, shown
+
+#: The place of the curve in the estimated selection index.
+SELECTION_INDEX = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """The linear columns of one equation, without the constant."""
+
+    matrix: Array
+    names: tuple[str, ...]
+    #: Written out in the formula, as opposed to brought in by ``.``.
+    typed: Array
+    #: Never penalised.
+    focus: Array
+    #: Each column's place in the matrix that the formula builds for new rows.
+    places: Array
+    intercept: bool = True
+    omitted: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """The number of columns."""
+        return len(self.names)
+
+    def subset(self, columns: Array) -> "Regressors":
+        """Keep the columns at the given positions."""
+        return replace(
+            self,
+            matrix=self.matrix[:, columns],
+            names=tuple(self.names[j] for j in columns),
+            typed=self.typed[columns],
+            focus=self.focus[columns],
+            places=self.places[columns],
+        )
+
+    def leave_out(self, reasons: Mapping[int, str]) -> "Regressors":
+        """Drop columns that cannot be estimated; that is an error for one that was asked for."""
+        if not reasons:
+            return self
+        for column, reason in reasons.items():
+            if self.typed[column] or self.focus[column]:
+                raise _cannot_estimate(self.names[column], reason)
+        omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
+        kept = np.setdiff1d(np.arange(self.count), list(reasons))
+        return replace(self.subset(kept), omitted=omitted)
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """One ``s()`` term: its values, a column for each variable, and its options."""
+
+    name: str
+    index: Array
+    df: int | None = None
+    shape: tuple[str, ...] = ()
+    typed: bool = True
+    focus: bool = False
+    #: Its position among the formula's curves, by which fits refer to it.
+    place: int = 0
+
+    @property
+    def label(self) -> str:
+        """The term as the summary shows it."""
+        return f"s({self.name})"
+
+    def covers(self, index: Array) -> Array:
+        """Which points lie within the range of the data, up to rounding."""
+        low, high = self.index.min(axis=0), self.index.max(axis=0)
+        slack = 1e-9 * (high - low)
+        return ((index >= low - slack) & (index <= high + slack)).all(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One equation's rows. Weights have mean one, and clusters are numbered from zero."""
+
+    name: str
+    response: Array
+    linear: Regressors
+    smooths: tuple[Smooth, ...] = ()
+    weights: Array | None = None
+    clusters: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.response)
+
+    @cached_property
+    def indexes(self) -> dict[int, Array]:
+        """Each curve's index, by its place."""
+        return {smooth.place: smooth.index for smooth in self.smooths}
+
+    @cached_property
+    def root_weights(self) -> Array:
+        """The factor on each row that turns weighted least squares into ordinary."""
+        return root_of(self.weights, self.size)
+
+    def smooth(self, place: int) -> Smooth:
+        """The curve at a place."""
+        return next(smooth for smooth in self.smooths if smooth.place == place)
+
+    def leave_out_curves(self, reasons: Mapping[int, str]) -> "Sample":
+        """Drop curves that cannot be estimated; that is an error for one that was asked for."""
+        omitted = dict(self.linear.omitted)
+        for place, reason in reasons.items():
+            smooth = self.smooth(place)
+            if smooth.typed or smooth.focus:
+                raise _cannot_estimate(smooth.label, reason)
+            omitted[smooth.label] = reason
+        smooths = tuple(smooth for smooth in self.smooths if smooth.place not in reasons)
+        return replace(self, smooths=smooths, linear=replace(self.linear, omitted=omitted))
+
+    def take(self, rows: Array, clusters: Array | None) -> "Sample":
+        """Keep, or repeat, the rows at the given positions, and put them into new clusters."""
+        weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
+        return replace(
+            self,
+            response=self.response[rows],
+            linear=replace(self.linear, matrix=self.linear.matrix.T[:, rows].T),
+            smooths=tuple(replace(smooth, index=smooth.index[rows]) for smooth in self.smooths),
+            weights=weights,
+            clusters=clusters,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SelectedSample:
+    """A selection equation on all rows, and an outcome equation on those at ``observed``."""
+
+    outcome: Sample
+    selection: Sample
+    observed: Array
+    #: Names of the selection columns that use a variable which the outcome equation does not.
+    excluded: frozenset[str]
+
+    def take(self, rows: Array, clusters: Array | None) -> "SelectedSample":
+        """Keep, or repeat, rows of the selection equation, each with its outcome if it has one."""
+        positions = np.full(self.selection.size, -1)
+        positions[self.observed] = np.arange(len(self.observed))
+        observed = np.flatnonzero(positions[rows] >= 0)
+        outcome = self.outcome.take(
+            positions[rows[observed]], None if clusters is None else clusters[observed]
+        )
+        return SelectedSample(outcome, self.selection.take(rows, clusters), observed, self.excluded)
+
+
+def _cannot_estimate(name: str, reason: str) -> IdentificationError:
+    return IdentificationError(
+        f"The term {shown(name)} cannot be estimated: it {reason}. Remove it from the formula."
+    )

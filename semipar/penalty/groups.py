@@ -1,0 +1,73 @@
+"""Penalty levels for the group Lasso, from the chi-squared tail of a block's score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, row_norms
+from semipar.solvers.blocks import Blocks
+
+_MAX_PASSES = 15
+
+
+@dataclass(frozen=True, eq=False)
+class GroupFit:
+    """A group Lasso fit on orthonormal blocks."""
+
+    level: float
+    #: Each group's penalty.
+    penalties: Array
+    coef: Array
+    active: Array
+
+
+def noise_levels(blocks: Blocks, responses: int = 1) -> Array:
+    """For each block, the score that unit noise exceeds in some block one time in twenty."""
+    tail = 0.05 / len(blocks.sizes)
+    return np.sqrt(special.chdtri(blocks.sizes * responses, tail) / blocks.columns.shape[1])
+
+
+def relative_levels(blocks: Blocks) -> Array:
+    """Each block's share of the level that the largest block pays."""
+    levels = noise_levels(blocks)
+    return levels / levels.max()
+
+
+def group_lasso(blocks: Blocks, target: Array, level: float) -> GroupFit:
+    """The group Lasso at a given level."""
+    solver, penalties = blocks.solver(), level * relative_levels(blocks)
+    coef = solver.solve(target[None, None], penalties[None])
+    return GroupFit(level, penalties, coef[0, 0], solver.active(coef)[0])
+
+
+def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
+    """The group Lasso with the noise iterated from least squares on its support."""
+    solver, levels = blocks.solver(), noise_levels(blocks)
+    correlation = solver.correlate(target[None, None])
+    scores = np.sqrt(np.add.reduceat(correlation[0, 0] ** 2, solver.starts[:-1])) / levels
+    active, seen = scores == scores.max(), []
+    for _ in range(_MAX_PASSES):
+        seen.append(active.tobytes())
+        penalties = _refit_noise(blocks.rows_of(active), target) * levels
+        coef = solver.solve(target[None, None], penalties[None], None, 1e-9, correlation)
+        active = solver.active(coef)[0]
+        if active.tobytes() in seen or blocks.sizes[active].sum() > len(target) / 2:
+            break
+    return GroupFit(float(penalties.max()), penalties, coef[0, 0], active)
+
+
+def nodewise_groups(blocks: Blocks, targets: Array, own: int | None) -> Array:
+    """How strongly each other block predicts orthonormal targets; zero if it is not selected."""
+    solver, penalties = blocks.solver(), noise_levels(blocks, len(targets))
+    if own is not None:
+        penalties[own] = np.inf
+    coef = solver.solve(targets[None], penalties[None], tolerance=1e-8)[0]
+    return np.sqrt(np.add.reduceat(row_norms(coef.T) ** 2, solver.starts[:-1]))
+
+
+def _refit_noise(columns: Array, target: Array) -> float:
+    gram = columns @ columns.T + 1e-9 * len(target) * np.eye(len(columns))
+    resid = target - np.linalg.solve(gram, columns @ target) @ columns
+    noise = row_norms(resid) / np.sqrt(max(len(target) - len(columns) - 1, 1))
+    return float(max(noise, 1e-4 * target.std(), 1e-300))

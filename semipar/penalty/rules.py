@@ -1,0 +1,202 @@
+"""The Lasso step (8) of Zhu's estimator under each rule for its penalty."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, canonical_order, fold_numbers, ratio
+from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
+from semipar.penalty.plugin import Plugin
+from semipar.solvers.lasso import Lasso
+from semipar.solvers.least_squares import orthonormal_stack
+
+FOLDS = 10
+RULE_NAMES = {
+    "plugin": "plug-in",
+    "cv": f"{FOLDS}-fold cross-validation",
+    "sqrt": "square-root Lasso",
+    "zhu": "Zhu's algorithm",
+    "fixed": "as given",
+}
+
+
+@dataclass(frozen=True)
+class ZhuRule:
+    """What Zhu's algorithm needs to know of the probit step."""
+
+    rows: int
+    columns: int
+    selected: int
+
+
+Penalty = str | float | ZhuRule | None
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Coefficients and held-out error along falling penalty levels."""
+
+    levels: Array
+    #: A row for each level: standardised coefficients, or the norms of groups.
+    coef: Array
+    error: Array
+    error_se: Array
+
+    @property
+    def best(self) -> int:
+        """The position of the level with the least error."""
+        return int(self.error.argmin())
+
+
+@dataclass(frozen=True, eq=False)
+class LassoFit:
+    """A penalised fit: coefficients of the linear columns in their own units."""
+
+    rule: str
+    level: float
+    coef: Array
+    path: Path | None = None
+    #: The places of the curves that a group Lasso kept; ``None`` if curves were not penalised.
+    curves: tuple[int, ...] | None = None
+
+
+def check_penalty(penalty: object, names: tuple[str, ...]) -> Penalty:
+    """The penalty as given, with zero as none."""
+    if isinstance(penalty, str):
+        if penalty == "zhu" and penalty not in names:
+            raise SemiparError('penalty="zhu" is the rule for select(). Here, use "plugin".')
+        check_choice("penalty", penalty, names)
+        return penalty
+    if penalty is None or (isinstance(penalty, Real) and penalty == 0):
+        return None
+    check_positive("penalty", penalty)
+    return float(penalty)  # type: ignore[arg-type]
+
+
+class LassoStep:
+    """The Lasso on projected columns, with the unpenalised ones partialled out.
+
+    ``standard`` has a row for each column, which ``spread`` has scaled to mean square one.
+    """
+
+    def __init__(
+        self, standard: Array, spread: Array, response: Array, focus: Array, clusters: Array | None
+    ) -> None:
+        self._standard, self._spread, self._response = standard, spread, response
+        self._focus, self._clusters = focus, clusters
+        self._columns, self._target = self._standard, response
+        if focus.any():
+            fixed = orthonormal_stack(self._standard[focus][None])[0]
+            self._columns = self._standard - (self._standard @ fixed.T) @ fixed
+            self._columns[focus] = 0.0
+            self._target = response - (fixed @ response) @ fixed
+
+    def fit(self, penalty: Penalty) -> LassoFit:
+        """The Lasso under a rule."""
+        path = None
+        if penalty == "plugin":
+            plugin = Plugin(self._columns, self._clusters)
+            rule, level, coef = "plugin", plugin.level, plugin.fit(self._target[None])[0]
+        elif penalty == "cv":
+            solver = Lasso(self._columns)
+            order = canonical_order(self._response, self._standard[:20].T)
+            folds = fold_numbers(order, FOLDS, self._clusters)
+            path = cross_validate(solver, self._target, np.ones(len(self._spread)), folds)
+            rule, level = "cv", float(path.levels[path.best])
+            coef = self._solve(solver, level, path.coef[path.best])
+        elif penalty == "sqrt":
+            rule, (level, coef) = "sqrt", self._square_root()
+        elif isinstance(penalty, ZhuRule):
+            rule, (level, coef) = "zhu", self._zhu(penalty)
+        else:
+            assert isinstance(penalty, float)
+            rule, level, coef = "fixed", penalty, self._from_above(penalty)
+        return LassoFit(rule, level, self._own_units(coef), path)
+
+    def _own_units(self, coef: Array) -> Array:
+        coef = coef.copy()
+        if self._focus.any():
+            rest = self._response - coef @ self._standard
+            coef[self._focus] = np.linalg.lstsq(self._standard[self._focus].T, rest, rcond=None)[0]
+        return ratio(coef, self._spread)
+
+    def _solve(self, solver: Lasso, level: float, start: Array) -> Array:
+        penalties = np.full((1, len(start)), level)
+        return solver.solve(self._target[None, None], penalties, start[None, None])[0, 0]
+
+    def _noise(self, coef: Array) -> float:
+        return float(np.sqrt(np.mean((self._target - coef @ self._columns) ** 2)))
+
+    def _from_above(self, level: float) -> Array:
+        """A small level is reached faster, and more surely, along a path."""
+        solver = Lasso(self._columns)
+        top = max(np.abs(solver.correlate(self._target)).max(), level)
+        levels = np.geomspace(top, level, 2 + min(int(2 * np.log(top / level)), 60))
+        return solver.path(self._target, np.ones(len(self._columns)), levels)[-1]
+
+    def _square_root(self) -> tuple[float, Array]:
+        """Minimise rms(residual) + level * |b|: the Lasso whose penalty scales with its own noise."""
+        count, rows = self._columns.shape
+        level = float(-1.1 * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows))
+        solver, coef = Lasso(self._columns), np.zeros(count)
+        noise = total = self._noise(coef)
+        for _ in range(2000):
+            coef = self._solve(solver, level * noise, coef)
+            noise, before = self._noise(coef), noise
+            if abs(noise - before) <= 1e-9 * total or noise < 1e-6 * total:
+                return level, coef
+        raise ConvergenceError('The square-root Lasso did not converge. Use penalty="plugin".')
+
+    def _zhu(self, probit: ZhuRule) -> tuple[float, Array]:
+        """Section 5.2 of the paper: over-penalise once, then adjust twice."""
+        count, rows = self._columns.shape
+        probit_rate = np.log(max(probit.columns, 2)) / probit.rows
+        index_error = np.sqrt(max(probit.selected, 1) * probit_rate)
+        rate = np.sqrt(np.log(max(count, 2)) / rows)
+        size = probit_rate**-0.25
+        noise = min(size, rate**-0.5)
+        solver, coef = Lasso(self._columns), np.zeros(count)
+        for constant in (1.0, 0.5, 0.5):
+            level = float(constant * max(size * index_error, noise * rate))
+            coef = self._solve(solver, level, coef)
+            noise = self._noise(coef)
+            size = max(np.abs(self._own_units(coef)).sum(), 1.0, noise)
+        return level, coef
+
+
+def cross_validate(
+    solver: Lasso, target: Array, loadings: Array, folds: Array, sparse: bool = True
+) -> Path:
+    """The path on all rows, and its error on held-out folds.
+
+    If ``sparse``, it ends before half as many columns as rows are selected, so a refit is possible.
+    """
+    count, rows = solver.columns.shape
+    scores = np.sqrt(np.add.reduceat(solver.correlate(target) ** 2, solver.starts[:-1]))
+    top = max((scores / loadings).max(), 1e-300)
+    levels = top * np.geomspace(1, 0.02 if count > rows / 2 else 1e-3, 50)
+    coefs = solver.path(target, loadings, levels, 1e-7)
+    kept = np.minimum.accumulate(np.count_nonzero(coefs, axis=1) <= rows * (0.5 if sparse else 2))
+    levels, coefs, errors = levels[kept], coefs[kept], []
+    for fold in np.unique(folds):
+        held = folds == fold
+        columns = orthonormal_on(solver, ~held)
+        training = Lasso(columns.compress(~held, axis=1), solver.sizes)
+        trained = training.path(target[~held], loadings, levels, 1e-6)
+        errors.append(np.mean((target[held] - trained @ columns[:, held]) ** 2, axis=1))
+    error = np.average(errors, axis=0, weights=np.unique(folds, return_counts=True)[1])
+    return Path(levels, coefs, error, np.std(errors, axis=0, ddof=1) / np.sqrt(len(errors)))
+
+
+def orthonormal_on(solver: Lasso, rows: Array) -> Array:
+    """The solver's columns, with each group turned so that it is orthonormal on some rows."""
+    wide = np.flatnonzero(solver.sizes > 1)
+    columns = solver.columns.copy() if wide.size else solver.columns
+    for group in wide:
+        block = columns[solver.starts[group] : solver.starts[group + 1]]
+        values, vectors = np.linalg.eigh(block[:, rows] @ block[:, rows].T / rows.sum())
+        # A direction that these rows hardly see stays short, and the first one is the longest.
+        block[:] = (vectors / np.sqrt(np.maximum(values, 1e-2))).T[::-1] @ block
+    return columns

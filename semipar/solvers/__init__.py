@@ -1,0 +1,1 @@
+"""Optimisers: Python drivers round small numba kernels, which are imported on first use."""

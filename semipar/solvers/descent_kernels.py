@@ -1,0 +1,203 @@
+"""Block coordinate descent on a Gram matrix, for the Lasso and the group Lasso alike.
+
+A group's columns are orthogonal and equally long, so its update is one soft threshold.
+``coef`` and ``correlation`` (X'r / n) have a row for each response; ``loss`` is |r|^2 / n.
+"""
+
+import numpy as np
+from numba import njit
+
+from semipar.arrays import Array
+
+#: Sums may be reordered, but infinite penalties must keep their meaning.
+_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+#: Sweeps between two extrapolations.
+_MEMORY = 5
+
+
+@_kernel
+def _inner(left: Array, right: Array, start: int, stop: int) -> float:
+    total = 0.0
+    for response in range(left.shape[0]):
+        for column in range(start, stop):
+            total += left[response, column] * right[response, column]
+    return total
+
+
+@_kernel
+def _assess(
+    starts: Array, penalties: Array, coef: Array, correlation: Array, loss: float, pull: Array
+) -> tuple[float, float]:
+    """The objective and the duality gap. ``pull`` gets each group's score over its penalty."""
+    penalty, strongest = 0.0, 1.0
+    for group in range(len(penalties)):
+        start, stop = starts[group], starts[group + 1]
+        pull[group] = np.sqrt(_inner(correlation, correlation, start, stop)) / penalties[group]
+        strongest = max(strongest, pull[group])
+        size = _inner(coef, coef, start, stop)
+        if size > 0:
+            penalty += penalties[group] * np.sqrt(size)
+            pull[group] = np.inf
+    explained = _inner(coef, correlation, 0, coef.shape[1])
+    gap = 0.5 * loss * (1 - 1 / strongest) ** 2 + penalty - explained / strongest
+    return 0.5 * loss + penalty, gap
+
+
+@_kernel
+def duality_gaps(
+    starts: Array, penalties: Array, coef: Array, correlation: Array, loss: Array, pull: Array
+) -> Array:
+    """The gap of each problem; ``pull`` is filled in, with infinity for active groups."""
+    gaps = np.empty(len(loss))
+    for at in range(len(loss)):
+        gaps[at] = _assess(starts, penalties[at], coef[at], correlation[at], loss[at], pull[at])[1]
+    return gaps
+
+
+@_kernel
+def _sweep(gram: Array, starts: Array, penalties: Array, coef: Array, correlation: Array) -> None:
+    responses, width = coef.shape
+    for group in range(len(penalties)):
+        start, stop = starts[group], starts[group + 1]
+        curvature, size = gram[start, start], 0.0
+        for response in range(responses):
+            for column in range(start, stop):
+                size += (correlation[response, column] + curvature * coef[response, column]) ** 2
+        size = np.sqrt(size)
+        shrink = (1 - penalties[group] / size) / curvature if size > penalties[group] else 0.0
+        for column in range(start, stop):
+            for response in range(responses):
+                old = coef[response, column]
+                new = shrink * (correlation[response, column] + curvature * old)
+                if new != old:
+                    coef[response, column] = new
+                    for other in range(width):
+                        correlation[response, other] -= (new - old) * gram[column, other]
+
+
+@_kernel
+def _extrapolate(history: Array, out: Array) -> None:
+    """Anderson's mixture of past iterates: the one that makes their steps cancel best."""
+    length = history.shape[1] // 2
+    system = np.zeros((_MEMORY, _MEMORY + 1))
+    for row in range(_MEMORY):
+        for other in range(row + 1):
+            total = 0.0
+            for at in range(length):
+                step = history[row + 1, at] - history[row, at]
+                total += step * (history[other + 1, at] - history[other, at])
+            system[row, other] = system[other, row] = total
+        system[row, row] *= 1 + 1e-10
+        system[row, _MEMORY] = 1.0
+    for pivot in range(_MEMORY):
+        for row in range(_MEMORY):
+            factor = system[row, pivot] / system[pivot, pivot] if row != pivot else 0.0
+            for at in range(pivot, _MEMORY + 1):
+                system[row, at] -= factor * system[pivot, at]
+    total = 0.0
+    for row in range(_MEMORY):
+        total += system[row, _MEMORY] / system[row, row]
+    # Mixing differences from the last iterate keeps large weights from amplifying rounding.
+    for at in range(2 * length):
+        out[at] = history[_MEMORY, at]
+    for row in range(_MEMORY - 1):
+        weight = system[row, _MEMORY] / system[row, row] / total
+        for at in range(2 * length):
+            out[at] += weight * (history[row + 1, at] - history[_MEMORY, at])
+
+
+@_kernel
+def _copy(source: Array, target: Array) -> None:
+    for at in range(len(source)):
+        target[at] = source[at]
+
+
+@_kernel
+def _loss_change(before: Array, after: Array) -> float:
+    length, change = len(before) // 2, 0.0
+    for at in range(length):
+        change -= (before[length + at] + after[length + at]) * (after[at] - before[at])
+    return change
+
+
+@_kernel
+def _descend(
+    gram: Array,
+    starts: Array,
+    penalties: Array,
+    state: Array,
+    loss: float,
+    tolerance: float,
+    cycles: int,
+) -> bool:
+    """Minimise on one working set. ``state`` holds ``coef`` and then ``correlation``."""
+    flat = state.reshape(state.size)
+    first, trial = flat.copy(), state.copy()
+    trial_flat = trial.reshape(state.size)
+    history, pull = np.empty((_MEMORY + 1, state.size)), np.empty(len(penalties))
+    for _ in range(cycles):
+        _copy(flat, history[0])
+        objective = 0.0
+        for step in range(_MEMORY):
+            _sweep(gram, starts, penalties, state[0], state[1])
+            _copy(flat, history[step + 1])
+            now = loss + _loss_change(first, flat)
+            objective, gap = _assess(starts, penalties, state[0], state[1], now, pull)
+            if gap <= tolerance:
+                return True
+        _extrapolate(history, trial_flat)
+        now = loss + _loss_change(first, trial_flat)
+        if _assess(starts, penalties, trial[0], trial[1], now, pull)[0] < objective:
+            _copy(trial_flat, flat)
+    return False
+
+
+@_kernel
+def descend_all(
+    gram: Array,
+    slots: Array,
+    starts: Array,
+    working: Array,
+    penalties: Array,
+    coef: Array,
+    correlation: Array,
+    loss: Array,
+    tolerance: Array,
+    cycles: int,
+) -> Array:
+    """Update each problem's ``coef`` on its working set, and say which ones converged there.
+
+    ``slots`` gives each column's place in ``gram``.
+    """
+    converged = np.empty(len(loss), np.bool_)
+    responses = coef.shape[1]
+    columns, bounds = np.empty(len(slots), np.intp), np.zeros(len(starts), np.intp)
+    chosen = np.empty(len(starts))
+    for at in range(len(loss)):
+        width = groups = 0
+        for group in range(len(starts) - 1):
+            if working[at, group]:
+                for column in range(starts[group], starts[group + 1]):
+                    columns[width] = column
+                    width += 1
+                chosen[groups] = penalties[at, group]
+                groups += 1
+                bounds[groups] = width
+        block, state = np.empty((width, width)), np.empty((2, responses, width))
+        places = np.empty(width, np.uintp)
+        for row in range(width):
+            places[row] = slots[columns[row]]
+        for row in range(width):
+            source = gram[places[row]]
+            for other in range(width):
+                block[row, other] = source[places[other]]
+            for response in range(responses):
+                state[0, response, row] = coef[at, response, columns[row]]
+                state[1, response, row] = correlation[at, response, columns[row]]
+        converged[at] = _descend(
+            block, bounds[: groups + 1], chosen[:groups], state, loss[at], tolerance[at], cycles
+        )
+        for row in range(width):
+            for response in range(responses):
+                coef[at, response, columns[row]] = state[0, response, row]
+    return converged

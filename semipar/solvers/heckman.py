@@ -1,0 +1,125 @@
+"""The likelihood of the selection model with normal errors, and a search for its maxima."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.solvers.newton import Ascent, maximise
+from semipar.solvers.probit import derivatives, log_cdf_and_mills, weighted_gram
+
+#: atanh(rho) beyond which rho counts as 1: it is then within 3e-7.
+BOUNDARY = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A function of the selection coefficients, the outcome's, log sigma and atanh rho.
+
+    Columns are held as rows. Rows whose outcome is not seen add a probit term only.
+    """
+
+    #: The selection columns and then the outcome's, on the rows whose outcome is seen.
+    seen: Array
+    response: Array
+    seen_weights: Array
+    unseen: Array
+    unseen_signs: Array
+    unseen_weights: Array
+
+    @cached_property
+    def _outcome_gram(self) -> Array:
+        return weighted_gram(self.seen[len(self.unseen) :], self.seen_weights)
+
+    def __call__(self, point: Array) -> tuple[float, Array, Array]:
+        """The log-likelihood, its gradient and the information."""
+        count, weights = len(self.unseen), self.seen_weights
+        first, second = slice(count), slice(count, -2)
+        sigma, cosh, sinh = np.exp(point[-2]), np.cosh(point[-1]), np.sinh(point[-1])
+        error, tilted, turn = self._parts(point)
+        log_cdf, ratio = log_cdf_and_mills(tilted)
+        curvature = np.clip(ratio * (ratio + tilted), 0, 1) * weights
+        pull, weighted_error = ratio * weights, error * weights
+        # The tilted index moves with the parameters as these factors times [seen; error; turn].
+        factors = np.repeat(
+            [cosh, -sinh / sigma, -sinh, 1.0], [count, len(point) - count - 2, 1, 1]
+        )
+        extra = np.array([error, turn])
+        sums = self.seen @ np.array([pull, weighted_error, curvature * error, curvature * turn]).T
+        information = np.empty((len(point), len(point)))
+        information[:-2, :-2] = weighted_gram(self.seen, curvature)
+        information[:-2, -2:], information[-2:, -2:] = sums[:, 2:], extra * curvature @ extra.T
+        information *= factors * factors[:, None]
+        squares, pulled = weighted_error @ error, extra @ pull
+        information[second, second] += self._outcome_gram / sigma**2
+        information[first, -1] -= sinh * sums[first, 0]
+        information[second, -2] += (2 * sums[count:, 1] - sinh * sums[count:, 0]) / sigma
+        information[second, -1] += cosh * sums[count:, 0] / sigma
+        information[-2, -2:] += 2 * squares - sinh * pulled[0], cosh * pulled[0]
+        information[-1, -1] -= pull @ tilted
+        information = np.triu(information) + np.triu(information, 1).T
+        gradient = factors * np.append(sums[:, 0], pulled)
+        gradient[second] += sums[count:, 1] / sigma
+        gradient[-2] += squares - weights.sum()
+        loglik = (
+            weights @ log_cdf - squares / 2 - weights.sum() * (point[-2] + np.log(2 * np.pi) / 2)
+        )
+
+        log_cdf, slope, curvature = derivatives(point[first] @ self.unseen, self.unseen_signs)
+        gradient[first] += self.unseen @ (slope * self.unseen_weights)
+        information[first, first] += weighted_gram(self.unseen, curvature * self.unseen_weights)
+        return loglik + self.unseen_weights @ log_cdf, gradient, information
+
+    def scores(self, point: Array) -> tuple[Array, Array]:
+        """Each row's weighted score, for the seen and for the unseen rows."""
+        count = len(self.unseen)
+        error, tilted, turn = self._parts(point)
+        ratio = log_cdf_and_mills(tilted)[1]
+        rest = error - ratio * np.sinh(point[-1])
+        seen = np.vstack(
+            [
+                self.seen[:count] * (ratio * np.cosh(point[-1])),
+                self.seen[count:] * (rest / np.exp(point[-2])),
+                error * rest - 1,
+                ratio * turn,
+            ]
+        )
+        slope = derivatives(point[:count] @ self.unseen, self.unseen_signs)[1]
+        return seen * self.seen_weights, self.unseen * (slope * self.unseen_weights)
+
+    def thinned(self, seen: Array, unseen: Array) -> "Likelihood":
+        """The likelihood of some rows."""
+        first = self.seen[:, seen], self.response[seen], self.seen_weights[seen]
+        second = self.unseen[:, unseen], self.unseen_signs[unseen], self.unseen_weights[unseen]
+        return Likelihood(*first, *second)
+
+    def _parts(self, point: Array) -> tuple[Array, Array, Array]:
+        """The standardised error, the index given it, and that index's slope in atanh rho."""
+        count = len(self.unseen)
+        index = point[:count] @ self.seen[:count]
+        error = (self.response - point[count:-2] @ self.seen[count:]) / np.exp(point[-2])
+        cosh, sinh = np.cosh(point[-1]), np.sinh(point[-1])
+        return error, index * cosh + error * sinh, index * sinh + error * cosh
+
+
+def search(likelihood: Likelihood, starts: Iterable[Array]) -> list[Ascent]:
+    """The distinct ends of a climb from each start: maxima, and escapes to the boundary."""
+    found: list[Ascent] = []
+
+    def is_known(point: Array) -> bool:
+        # Within one standard error of a maximum, Newton's method can only end there.
+        gaps = ((point - known.point, known.information) for known in found if known.converged)
+        return any(gap @ information @ gap < 1 for gap, information in gaps)
+
+    def at_boundary(point: Array) -> bool:
+        return bool(abs(point[-1]) > BOUNDARY)
+
+    for start in starts:
+        ascent = maximise(likelihood, start, lambda point: is_known(point) or at_boundary(point))
+        if at_boundary(ascent.point):
+            found.append(Ascent(ascent.point, ascent.loglik, ascent.information, False))
+        elif ascent.converged and not is_known(ascent.point):
+            found.append(ascent)
+    return sorted(found, key=lambda ascent: -ascent.loglik)

@@ -1,0 +1,198 @@
+"""The Lasso and the group Lasso: working sets, warm starts and a duality gap."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from semipar.arrays import Array
+from semipar.errors import ConvergenceError
+from semipar.solvers.least_squares import matrix_root
+
+#: The duality gap that ends a fit, as a share of the response's mean square.
+TOLERANCE = 1e-10
+_MAX_ROUNDS = 300
+#: Cycles of sweeps on a working set before the driver looks again.
+_CYCLES = 8
+#: A group joins the working set when its score reaches this share of its penalty.
+_NEARLY_ACTIVE = 0.95
+
+
+class Lasso:
+    """Minimises ``|y - X b|^2 / 2n + sum of penalty[g] * |b[g]|`` for many y on one X.
+
+    Parameters
+    ----------
+    columns : array, columns by rows
+        X transposed. Within a group, columns must be orthogonal and equally long.
+    sizes : array, optional
+        The number of columns in each group; by default one, which is the Lasso.
+
+    Notes
+    -----
+    Inner products are computed once, for the columns that some working set has needed, and all
+    later problems share them.
+    """
+
+    def __init__(self, columns: Array, sizes: Array | None = None) -> None:
+        self.columns = np.require(columns, float, "C")
+        self.sizes = np.ones(len(columns), dtype=np.intp) if sizes is None else sizes
+        self.starts = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.intp)
+        self._slots = np.full(len(columns), -1, dtype=np.intp)
+        self._cached = np.empty(0, dtype=np.intp)
+        self._rows = np.empty((0, columns.shape[1]))
+        self._gram = np.empty((0, 0))
+
+    def solve(
+        self,
+        targets: Array,
+        penalties: Array,
+        start: Array | None = None,
+        tolerance: float = TOLERANCE,
+        correlation: Array | None = None,
+    ) -> Array:
+        """Solve a batch of problems.
+
+        ``targets`` is problems by responses by rows, ``penalties`` problems by groups (infinity
+        excludes a group), and the result problems by responses by columns. ``correlation`` is
+        X'y / n, if the caller has it.
+        """
+        coef = np.zeros((*targets.shape[:2], len(self.columns)))
+        if start is not None and start.any():
+            coef[:], correlation = start, None
+            self._admit(self.active(coef).any(axis=0))
+        if correlation is None:
+            state = self._residual_state(targets, coef)
+        else:
+            state = correlation.copy(), _mean_square(targets)
+        self._converge(targets, np.array(penalties, float, order="C"), coef, *state, tolerance)
+        return coef
+
+    def path(
+        self, target: Array, loadings: Array, levels: Array, tolerance: float = TOLERANCE
+    ) -> Array:
+        """Coefficients of one response, a row for each of some falling penalty levels."""
+        count, rows = self.columns.shape
+        if rows > 2 * count + 2:
+            columns, target = _compress(self.columns, target)
+            return Lasso(columns, self.sizes).path(target, loadings, levels, tolerance)
+        targets, coefs = target[None, None], np.zeros((len(levels), count))
+        coef = np.zeros((1, 1, count))
+        correlation, loss = self._residual_state(targets, coef)
+        for step, level in enumerate(levels):
+            self._converge(targets, level * loadings[None], coef, correlation, loss, tolerance)
+            coefs[step] = coef[0, 0]
+        return coefs
+
+    def active(self, coef: Array) -> Array:
+        """Which groups of each problem are not zero."""
+        used = coef.any(axis=-2)
+        if len(self.sizes) == len(self.columns):
+            return used
+        return np.logical_or.reduceat(used, self.starts[:-1], axis=-1)
+
+    def correlate(self, targets: Array) -> Array:
+        """X'y / n for every response."""
+        rows = targets.shape[-1]
+        return (targets.reshape(-1, rows) / rows @ self.columns.T).reshape(*targets.shape[:-1], -1)
+
+    def _converge(
+        self,
+        targets: Array,
+        penalties: Array,
+        coef: Array,
+        correlation: Array,
+        loss: Array,
+        tolerance: float,
+    ) -> None:
+        """Bring ``coef`` to the optimum in place, keeping ``correlation`` and ``loss`` true."""
+        from semipar.solvers.descent_kernels import descend_all, duality_gaps
+
+        allowed = tolerance * _mean_square(targets)
+        pull = np.empty(penalties.shape)
+        for _ in range(_MAX_ROUNDS):
+            gaps = duality_gaps(self.starts, penalties, coef, correlation, loss, pull)
+            pending = ~(gaps <= allowed)
+            if not pending.any():
+                return
+            working = _working_sets(pull) & pending[:, None]
+            self._admit(working.any(axis=0))
+            cache = self._gram, self._slots, self.starts
+            converged = descend_all(
+                *cache, working, penalties, coef, correlation, loss, 0.3 * allowed, _CYCLES
+            )
+            if coef.shape[1] == 1 and len(self.sizes) == len(self.columns):
+                for slow in np.flatnonzero(pending & ~converged):
+                    self._finish(targets[slow, 0], penalties[slow], coef[slow, 0])
+            at = slice(None) if pending.all() else pending
+            correlation[at], loss[at] = self._residual_state(targets[at], coef[at])
+        raise ConvergenceError(
+            "The Lasso did not converge. The penalty is probably too small for so many, or such "
+            'strongly correlated, columns: use a larger one, or penalty="plugin".'
+        )
+
+    def _finish(self, target: Array, penalties: Array, coef: Array) -> None:
+        """Solve exactly for the present signs: sweeps crawl on nearly collinear columns."""
+        active = np.flatnonzero(coef)
+        slots = self._slots[active]
+        gram, values = self._gram[np.ix_(slots, slots)], coef[active]
+        goal = self._rows[slots] @ target / len(target) - penalties[active] * np.sign(values)
+        while (free := np.flatnonzero(values)).size:
+            block = gram[free][:, free]
+            slope = goal[free] - block @ values[free]
+            block.flat[:: len(free) + 1] *= 1 + 1e-12
+            _, step, failed = lapack.dposv(block, slope)
+            if failed:
+                break
+            overshoot = -step / values[free]
+            first = overshoot.argmax()
+            values[free] += step / max(overshoot[first], 1.0)
+            if overshoot[first] <= 1:
+                break
+            values[free[first]] = 0.0
+        coef[active] = values
+
+    def _residual_state(self, targets: Array, coef: Array) -> tuple[Array, Array]:
+        cached = coef[..., self._cached].reshape(targets.shape[0] * targets.shape[1], -1)
+        resid = targets - (cached @ self._rows[: len(self._cached)]).reshape(targets.shape)
+        return self.correlate(resid), _mean_square(resid)
+
+    def _admit(self, groups: Array) -> None:
+        """Extend the shared Gram matrix to the columns of some groups."""
+        wanted = groups if len(groups) == len(self.columns) else np.repeat(groups, self.sizes)
+        new = np.flatnonzero(wanted & (self._slots < 0))
+        old, total = len(self._cached), len(self._cached) + len(new)
+        if total == old:
+            return
+        if total > len(self._gram):
+            room = min(max(2 * total, 64), len(self.columns))
+            gram, rows = np.empty((room, room)), np.empty((room, self.columns.shape[1]))
+            gram[:old, :old], rows[:old] = self._gram[:old, :old], self._rows[:old]
+            self._gram, self._rows = gram, rows
+        self._rows[old:total] = self.columns[new]
+        products = self._rows[old:total] @ self._rows[:total].T / self.columns.shape[1]
+        self._gram[old:total, :total] = products
+        self._gram[:old, old:total] = products[:, :old].T
+        self._slots[new] = np.arange(old, total)
+        self._cached = np.concatenate([self._cached, new])
+
+
+def _mean_square(targets: Array) -> Array:
+    return np.einsum("ijk,ijk->i", targets, targets) / targets.shape[-1]
+
+
+def _working_sets(pull: Array) -> Array:
+    """The active groups, and at most as many again of those that pull hardest."""
+    working = pull > _NEARLY_ACTIVE
+    room = 2 * np.isinf(pull).sum(axis=1) + 10
+    for crowded in np.flatnonzero(working.sum(axis=1) > room):
+        weakest = np.partition(pull[crowded], -room[crowded])[-room[crowded]]
+        working[crowded] = pull[crowded] >= weakest
+    return working
+
+
+def _compress(columns: Array, target: Array) -> tuple[Array, Array]:
+    """A problem with no more rows than columns and the same inner products."""
+    cross = columns @ target
+    gram = np.block([[columns @ columns.T, cross[:, None]], [cross, target @ target]])
+    root = matrix_root(gram)
+    root *= np.sqrt(root.shape[1] / len(target))
+    return root[:-1], root[-1]

@@ -1,0 +1,52 @@
+"""Newton's method with a line search, for likelihoods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from semipar.arrays import Array
+
+#: Maps a point to the log-likelihood, its gradient and the information (minus the Hessian).
+Objective = Callable[[Array], tuple[float, Array, Array]]
+
+_MAX_STEPS = 200
+#: The squared distance to the maximum, in standard errors, at which to stop.
+_TOLERANCE = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """Where Newton's method ended."""
+
+    point: Array
+    loglik: float
+    information: Array
+    converged: bool
+
+
+def maximise(
+    objective: Objective, start: Array, give_up: Callable[[Array], bool] = lambda point: False
+) -> Ascent:
+    """Climb to a local maximum, unless ``give_up`` says that the point reached is of no use."""
+    point = start
+    loglik, gradient, information = objective(point)
+    for _ in range(_MAX_STEPS):
+        _, step, not_concave = lapack.dposv(information, gradient)
+        if not_concave:
+            values, vectors = np.linalg.eigh(information)
+            step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8 * values[-1]))
+        if gradient @ step < _TOLERANCE:
+            return Ascent(point + step, loglik, information, not not_concave)
+        for length in 0.5 ** np.arange(40):
+            with np.errstate(all="ignore"):
+                trial = objective(point + length * step)
+            if trial[0] >= loglik - 1e-13 * abs(loglik) and np.isfinite(trial[2]).all():
+                break
+        else:
+            break
+        point, (loglik, gradient, information) = point + length * step, trial
+        if give_up(point):
+            break
+    return Ascent(point, loglik, information, False)

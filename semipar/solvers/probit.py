@@ -1,0 +1,134 @@
+"""The probit likelihood, its maximum, and its Lasso."""
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, chunks, row_norms
+from semipar.errors import ConvergenceError
+from semipar.solvers.lasso import Lasso
+from semipar.solvers.newton import Ascent, maximise
+
+#: The largest violation of the optimality conditions, as a share of the penalty.
+_LASSO_TOLERANCE = 1e-7
+
+
+def log_cdf_and_mills(index: Array) -> tuple[Array, Array]:
+    """Log Φ and the inverse Mills ratio φ/Φ, both exact far into the tails."""
+    cdf = special.ndtr(np.maximum(index, -20.0))
+    log_cdf = np.log(cdf)
+    ratio = np.exp(-0.5 * index * index) / (np.sqrt(2 * np.pi) * cdf)
+    tail = index < -20.0
+    if tail.any():
+        log_cdf[tail] = special.log_ndtr(index[tail])
+        ratio[tail] = np.sqrt(2 / np.pi) / special.erfcx(-index[tail] / np.sqrt(2))
+    return log_cdf, ratio
+
+
+def mills(index: Array) -> Array:
+    """The inverse Mills ratio φ/Φ."""
+    return log_cdf_and_mills(index)[1]
+
+
+def derivatives(index: Array, signs: Array) -> tuple[Array, Array, Array]:
+    """Each row's log-likelihood, and its slope and minus its curvature in the index."""
+    signed = signs * index
+    log_cdf, ratio = log_cdf_and_mills(signed)
+    return log_cdf, signs * ratio, np.clip(ratio * (ratio + signed), 0.0, 1.0)
+
+
+def weighted_gram(columns: Array, weights: Array) -> Array:
+    """X'WX for columns held as rows."""
+    gram = np.zeros((len(columns), len(columns)))
+    for part in chunks(len(weights)):
+        scaled = columns[:, part] * np.sqrt(weights[part])
+        gram += scaled @ scaled.T
+    return gram
+
+
+def maximise_probit(columns: Array, signs: Array, weights: Array, start: Array) -> Ascent:
+    """Maximum likelihood; ``signs`` is 1 for selected rows and -1 for the others."""
+
+    def objective(coef: Array) -> tuple[float, Array, Array]:
+        loglik, slope, curvature = derivatives(coef @ columns, signs)
+        return (
+            weights @ loglik,
+            columns @ (weights * slope),
+            weighted_gram(columns, weights * curvature),
+        )
+
+    return maximise(objective, start)
+
+
+class ProbitLasso:
+    """Minimises the mean negative log-likelihood plus an l1 penalty, by proximal Newton steps.
+
+    Each solution is the next one's start. The intercept is never penalised.
+    """
+
+    def __init__(
+        self, columns: Array, signs: Array, weights: Array, intercept: bool = True
+    ) -> None:
+        self._columns, self._signs, self._intercept = columns, signs, intercept
+        self._weights = weights / weights.sum()
+        self.coef = np.zeros(len(columns))
+        self.level = float(special.ndtri(self._weights @ (signs > 0))) if intercept else 0.0
+        self._move(np.full(len(signs), self.level))
+        self._score = columns @ self._slope
+
+    def solve(self, penalties: Array, tolerance: float = _LASSO_TOLERANCE) -> Array:
+        """The coefficients at one penalty for each column."""
+        for _ in range(200):
+            if _violation(self._score, self.coef, penalties) <= tolerance:
+                return self.coef.copy()
+            pull = np.where(self.coef != 0, np.inf, np.abs(self._score) / penalties)
+            room = min(2 * np.count_nonzero(self.coef) + 10, np.count_nonzero(pull > 0.9))
+            self._descend(np.sort(np.argpartition(-pull, room - 1)[:room]), penalties, tolerance)
+            self._score = self._columns @ self._slope
+        raise ConvergenceError(
+            "The probit Lasso did not converge: at this penalty the selected rows are nearly "
+            "separated from the others. Use fewer terms in select()."
+        )
+
+    def _descend(self, working: Array, penalties: Array, tolerance: float) -> None:
+        """Newton steps on a working set, each a weighted Lasso."""
+        columns, penalties = self._columns[working], penalties[working]
+        for _ in range(20):
+            curvature = np.maximum(self._curvature, 1e-12 * self._weights)
+            share = curvature / curvature.sum() * self._intercept
+            means, root = columns @ share, np.sqrt(curvature * len(curvature))
+            response = self._index + self._slope / curvature
+            centre = response @ share
+            target = (response - centre) * root
+            # A gap is of the order of the penalty term times the violation that remains.
+            gap = 0.1 * tolerance * penalties.min() ** 2 * len(root) / row_norms(target) ** 2
+            coef = Lasso((columns - means[:, None]) * root).solve(
+                target[None, None], penalties[None], self.coef[working][None, None], max(gap, 1e-14)
+            )[0, 0]
+            self._step(working, penalties, coef, centre - means @ coef, columns)
+            if _violation(columns @ self._slope, self.coef[working], penalties) <= tolerance:
+                return
+
+    def _step(
+        self, working: Array, penalties: Array, coef: Array, level: float, columns: Array
+    ) -> None:
+        """Move towards a proposal as far as the objective falls."""
+        old, index = self.coef[working], self._index
+        objective = self._loss + penalties @ np.abs(old)
+        change = coef @ columns + level - index
+        for length in 0.5 ** np.arange(30):
+            self._move(index + length * change)
+            new = coef if length == 1 else old + length * (coef - old)
+            if self._loss + penalties @ np.abs(new) <= objective + 1e-14:
+                break
+        self.coef[working] = new
+        self.level += length * (level - self.level)
+
+    def _move(self, index: Array) -> None:
+        loglik, slope, curvature = derivatives(index, self._signs)
+        self._index, self._loss = index, -self._weights @ loglik
+        self._slope, self._curvature = self._weights * slope, self._weights * curvature
+
+
+def _violation(score: Array, coef: Array, penalties: Array) -> float:
+    pull = score / penalties
+    return np.where(coef == 0, np.abs(pull) - 1, np.abs(pull - np.sign(coef))).max(initial=0.0)

@@ -1,0 +1,96 @@
+"""The smoother protocol, and the criterion by which smoothers tune themselves."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from semipar.arrays import Array, group_sums
+from semipar.smoothers.bases import thinned
+
+#: A curve with intervals gets this many times the degrees of freedom that predict best, because
+#: smoothing bias is not in its standard errors.
+UNDERSMOOTHING = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A smoother's fit of several columns on one index."""
+
+    #: Maps an index to the fitted functions' values, a column for each.
+    predict: Callable[[Array], Array]
+    #: The values on the rows that were fitted; out of fold if the smoother is cross-fitted.
+    fitted: Array
+    #: Each column's effective degrees of freedom, the level included.
+    edf: Array
+    #: Each column's tuning, in words.
+    tuning: list[str]
+
+
+class Smoother(ABC):
+    """A nonparametric regression that projects many columns on one index.
+
+    A subclass implements :meth:`fit`, and can then be passed to :func:`semipar.plm`.
+    """
+
+    #: The most variables that the index may have.
+    max_variables: ClassVar[int] = 1
+    #: Whether resampling round a smooth pilot gives valid intervals for its curve.
+    can_bootstrap: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        """What the summary calls it."""
+        return type(self).__name__
+
+    @abstractmethod
+    def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
+        """Regress each column on the index, tuning for each from the data.
+
+        Parameters
+        ----------
+        index : array, rows by variables
+        columns : array, rows by columns
+        weights : array, optional
+            Positive precision weights.
+        """
+
+    def fit_curve(self, index: Array, target: Array, weights: Array | None = None) -> Projection:
+        """Fit g itself to the outcome less its linear part."""
+        return self.fit(index, target[:, None], weights)
+
+
+def aicc(residual_squares: Array, edf: Array | float, rows: int) -> Array:
+    """The corrected AIC of Hurvich, Simonoff and Tsai; infinite when the fit is saturated."""
+    room = rows - np.asarray(edf) - 2.0
+    penalty = np.where(room > 0, 2 * (edf + 1.0) / np.maximum(room, 1e-9), np.inf)
+    return np.log(np.maximum(residual_squares, 1e-300)) + penalty
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Rows merged into cells, so that tuning costs the same whatever the sample size."""
+
+    index: Array
+    weights: Array
+    #: The columns' weighted means, cells by columns.
+    means: Array
+    #: Each column's sum of squares within cells, with a floor that rounding cannot undercut.
+    within: Array
+
+    @classmethod
+    def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> "Pool":
+        """Merge ties, and neighbours too where a variable has more distinct values than cells."""
+        weights = np.ones(len(index)) if weights is None else weights
+        codes = np.zeros(len(index), dtype=np.intp)
+        for values in index.T:
+            edges = thinned(np.unique(values), cells)
+            codes = codes * len(edges) + np.searchsorted(edges, values)
+        codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        totals = np.bincount(codes, weights)
+        means = (group_sums(columns.T * weights, codes) / totals).T
+        within = weights @ (columns - means[codes]) ** 2
+        centroids = (group_sums(index.T * weights, codes) / totals).T
+        return cls(centroids, totals, means, within + 1e-18 * len(index) * columns.var(axis=0))

@@ -1,0 +1,253 @@
+"""Function bases. Beyond the range of the data, a nonparametric basis holds its value at the edge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import sparse, special
+from scipy.interpolate import BSpline
+
+from semipar.arrays import Array, ratio
+from semipar.solvers.probit import mills
+
+
+class Basis(ABC):
+    """Functions of an index, which is an array with a column for each variable."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of functions."""
+
+    @abstractmethod
+    def __call__(self, index: Array) -> Any:
+        """The functions' values, a row for each point; the matrix may be sparse."""
+
+    def dense(self, index: Array) -> Array:
+        """The functions' values as an ordinary array."""
+        values = self(index)
+        return values.toarray() if sparse.issparse(values) else values
+
+
+@dataclass(frozen=True, eq=False)
+class BSplines(Basis):
+    """B-splines without the first, which a constant stands in for."""
+
+    #: The interior knots between the two ends of the range.
+    breaks: Array
+    degree: int
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return len(self.breaks) + self.degree - 2
+
+    @property
+    def knots(self) -> Array:
+        """The breaks with both ends repeated."""
+        ends = np.ones(self.degree)
+        return np.concatenate([self.breaks[0] * ends, self.breaks, self.breaks[-1] * ends])
+
+    def __call__(self, index: Array) -> Array:
+        """The splines' values."""
+        points = np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
+        # Filling in zeros costs less than building a sparse matrix, unless there are many.
+        if len(points) * self.size < 100_000:
+            identity = np.eye(self.size + 1)
+            return BSpline.construct_fast(self.knots, identity, self.degree)(points)[:, 1:]
+        return BSpline.design_matrix(points, self.knots, self.degree).toarray(order="F")[:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Legendre(Basis):
+    """Legendre polynomials on each piece between breaks, without the first constant."""
+
+    breaks: Array
+    degree: int
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return (len(self.breaks) - 1) * (self.degree + 1) - 1
+
+    def __call__(self, index: Array) -> Array:
+        """The polynomials' values."""
+        points = np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
+        piece = np.searchsorted(self.breaks[1:-1], points)
+        local = 2 * (points - self.breaks[piece]) / np.diff(self.breaks)[piece] - 1
+        values = np.zeros((len(points), len(self.breaks) - 1, self.degree + 1))
+        values[np.arange(len(points)), piece] = legendre.legvander(local, self.degree)
+        return values.reshape(len(points), self.size + 1)[:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Fourier(Basis):
+    """A line, a parabola, then sines and cosines: the first two spare g from being periodic."""
+
+    low: float
+    high: float
+    count: int
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.count
+
+    def __call__(self, index: Array) -> Array:
+        """The functions' values."""
+        unit = np.clip((index[:, :1] - self.low) / (self.high - self.low), 0, 1)
+        waves = np.arange(max(self.count - 2, 0))
+        angles = 2 * np.pi * (waves // 2 + 1) * unit + np.pi / 2 * (waves % 2)
+        return np.hstack([unit, (unit - 0.5) ** 2, np.sin(angles)])[:, : self.count]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Basis):
+    """Products of one basis for each variable, reduced to the directions that the data see."""
+
+    margins: tuple[Basis, ...]
+    directions: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        if self.directions is not None:
+            return self.directions.shape[1]
+        return int(np.prod([margin.size + 1 for margin in self.margins])) - 1
+
+    def __call__(self, index: Array) -> Array:
+        """The products' values."""
+        ones = np.ones((len(index), 1))
+        parts = [np.hstack([ones, basis(index[:, [at]])]) for at, basis in enumerate(self.margins)]
+        values = reduce(_row_products, parts)[:, 1:]
+        return values if self.directions is None else values @ self.directions
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class OnProbability(Basis):
+    """A basis in Φ(index), whose bounded range keeps the tails of an index quiet."""
+
+    inner: Basis
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.inner.size
+
+    def __call__(self, index: Array) -> Array:
+        """The inner basis at the probability of selection."""
+        return self.inner(special.ndtr(index))
+
+
+class Mills(Basis):
+    """The inverse Mills ratio of the index and its products with powers of the index."""
+
+    def __init__(self, count: int = 1) -> None:
+        self._count = count
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self._count
+
+    def __call__(self, index: Array) -> Array:
+        """The functions' values, also beyond the range of the data."""
+        return mills(index) * np.vander(index[:, 0], self._count, increasing=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Basis):
+    """Linear interpolation between the nodes of a grid; coefficients are values at the nodes."""
+
+    axes: tuple[Array, ...]
+
+    @classmethod
+    def covering(cls, index: Array, nodes: int, fill: bool = True) -> "Grid":
+        """The distinct values where they are few enough, so that nothing is lost; else quantiles.
+
+        With ``fill``, evenly spaced nodes are added in the gaps.
+        """
+        axes = []
+        for values in map(np.unique, index.T):
+            kept = thinned(values, nodes if len(values) <= nodes or not fill else 2 * nodes // 3)
+            if fill:
+                even = np.linspace(values[0], values[-1], nodes // 3 + 2)[1:-1]
+                after = np.searchsorted(kept, even).clip(1, len(kept) - 1)
+                room = np.minimum(kept[after] - even, even - kept[after - 1])
+                kept = np.union1d(kept, even[room > 0.4321 * (even[1] - even[0])])
+            axes.append(kept)
+        return cls(tuple(axes))
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return int(np.prod([len(axis) for axis in self.axes]))
+
+    @property
+    def nodes(self) -> Array:
+        """The nodes as an index."""
+        return np.stack(np.meshgrid(*self.axes, indexing="ij"), axis=-1).reshape(self.size, -1)
+
+    def __call__(self, index: Array) -> sparse.csr_array:
+        """Each point's weights on the corners of its cell."""
+        cells, shares = [], []
+        for axis, values in zip(self.axes, index.T, strict=True):
+            cell = np.searchsorted(axis[1:-1], values)
+            cells.append(cell)
+            shares.append(np.clip((values - axis[cell]) / (axis[cell + 1] - axis[cell]), 0, 1))
+        corners = np.array(list(product((0, 1), repeat=len(self.axes)))).T
+        places = [cell[:, None] + corner for cell, corner in zip(cells, corners, strict=True)]
+        weights = np.prod(
+            [np.abs(1 - c - share[:, None]) for share, c in zip(shares, corners, strict=True)],
+            axis=0,
+        )
+        columns = np.ravel_multi_index(tuple(places), [len(axis) for axis in self.axes])
+        starts = np.arange(len(index) + 1) * corners.shape[1]
+        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(index), self.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A function, or several, as a level plus a combination of a basis."""
+
+    basis: Basis
+    coef: Array
+    level: Array | float = 0.0
+
+    def __call__(self, index: Array) -> Array:
+        """The values at an index."""
+        parts = np.array_split(index, 1 + len(index) // 50_000)
+        return np.concatenate([self.basis(part) @ self.coef for part in parts]) + self.level
+
+
+def slope(function: Callable[[Array], Array], points: Array, low: float, high: float) -> Array:
+    """The derivative of a function of one variable, one-sided at the ends and zero beyond."""
+    step = 1e-6 * (high - low)
+    left, right = np.clip(points - step, low, high), np.clip(points + step, low, high)
+    change = function(right) - function(left)
+    return ratio(change.T, (right - left)[:, 0]).T
+
+
+def thinned(values: Array, count: int) -> Array:
+    """At most so many of some sorted values, evenly spaced in rank and with both ends."""
+    if len(values) <= count:
+        return values
+    return values[np.linspace(0, len(values) - 1, count).round().astype(np.intp)]
+
+
+def quantiles(distinct: Array, pieces: int) -> Array:
+    """The ends of so many pieces with equally many of the sorted distinct values."""
+    ranks = np.arange(pieces + 1) * ((len(distinct) - 1) / pieces)
+    below = np.minimum(ranks.astype(np.intp), len(distinct) - 2)
+    ends = distinct[below] + (ranks - below) * (distinct[below + 1] - distinct[below])
+    ends[-1] = distinct[-1]
+    return ends

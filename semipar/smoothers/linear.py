@@ -1,0 +1,116 @@
+"""Smoothers that are linear in the data, worked out on a grid so that no n by n matrix arises."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from semipar.arrays import Array, weighted_mean
+from semipar.smoothers.base import UNDERSMOOTHING, Projection, Smoother, aicc
+from semipar.smoothers.bases import Expansion, Grid
+from semipar.smoothers.series import usual_size
+
+#: Nodes along each axis, for one, two and three variables.
+_NODES = (240, 30, 10)
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """An index spread over the nodes of a grid."""
+
+    grid: Grid
+    #: Rows by nodes: each row's interpolation weights.
+    spread: sparse.csr_array
+    #: Nodes by rows: its transpose times the rows' weights, which bins a column.
+    gather: sparse.csr_array
+    #: ``gather @ spread``.
+    mass: sparse.csr_array
+    #: The variables' standard deviations.
+    scales: Array
+
+    @classmethod
+    def build(cls, index: Array, weights: Array | None) -> "Binned":
+        """Bin an index."""
+        grid = Grid.covering(index, _NODES[index.shape[1] - 1])
+        spread = grid(index)
+        gather = (spread if weights is None else sparse.diags_array(weights) @ spread).T.tocsr()
+        return cls(grid, spread, gather, gather @ spread, index.std(axis=0))
+
+    def edf(self, operator: Array) -> float:
+        """The trace of the smoother that an operator stands for."""
+        mass = self.mass.tocoo()
+        return float(operator[mass.row, mass.col] @ mass.data)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearProjection(Projection):
+    """One column's fit, with what exact standard errors need."""
+
+    binned: Binned
+    #: Maps the binned column to the curve's values at the nodes.
+    operator: Array
+
+
+class LinearSmoother(Smoother):
+    """Chooses for each column, by corrected AIC, among operators that all columns share."""
+
+    max_variables: ClassVar[int] = 3
+
+    @abstractmethod
+    def operators(self, binned: Binned) -> Iterator[tuple[object, str, Array]]:
+        """Each candidate's family, its tuning in words, and its operator on the nodes."""
+
+    def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
+        """Smooth each column with the operator that suits it."""
+        binned = Binned.build(index, weights)
+        level = weighted_mean(columns, weights)
+        centred = columns - level
+        sums, total = binned.gather @ centred, _squares(centred, weights)
+        least, values = np.full(len(level), np.inf), np.zeros(sums.shape)
+        edf, tuning = np.ones(len(level)), np.full(len(level), "a constant", dtype=object)
+        for _, words, operator in self.operators(binned):
+            trial, size = operator @ sums, binned.edf(operator)
+            score = _score(binned, trial, sums, total, size)
+            better = score < least
+            least[better], values[:, better] = score[better], trial[:, better]
+            edf[better], tuning[better] = size, words
+        function = Expansion(binned.grid, values, level)
+        return Projection(function, binned.spread @ values + level, edf, tuning.tolist())
+
+    def fit_curve(
+        self, index: Array, target: Array, weights: Array | None = None
+    ) -> LinearProjection:
+        """Smooth less than predicts best, so that intervals cover."""
+        binned = Binned.build(index, weights)
+        level = weighted_mean(target, weights)
+        centred = (target - level)[:, None]
+        sums, total = binned.gather @ centred, _squares(centred, weights)
+        families, sizes, scores = [], [], []
+        for family, _, operator in self.operators(binned):
+            families.append(family)
+            sizes.append(binned.edf(operator))
+            scores.append(_score(binned, operator @ sums, sums, total, sizes[-1])[0])
+        best = int(np.argmin(scores))
+        wanted = max(UNDERSMOOTHING * sizes[best], usual_size(*index.shape))
+        misses = [abs(np.log(size / wanted)) for size in sizes]
+        chosen = min(
+            (at for at, f in enumerate(families) if f == families[best]), key=misses.__getitem__
+        )
+        _, words, operator = next(islice(self.operators(binned), chosen, None))
+        function = Expansion(binned.grid, operator @ sums, level)
+        edf = np.array([sizes[chosen]])
+        return LinearProjection(function, function(index), edf, [words], binned, operator)
+
+
+def _squares(columns: Array, weights: Array | None) -> Array:
+    return (columns**2).sum(axis=0) if weights is None else weights @ columns**2
+
+
+def _score(binned: Binned, values: Array, sums: Array, total: Array, edf: float) -> Array:
+    squares = total + np.einsum("ij,ij->j", values, binned.mass @ values - 2 * sums)
+    # A fixed tuning must win even if it saturates, so infinity becomes a large number.
+    return np.minimum(aicc(squares + 1e-12 * total, edf, binned.spread.shape[0]), 1e300)

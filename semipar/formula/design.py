@@ -1,0 +1,220 @@
+"""A whole model bound to data: row masks, weights, clusters and both equations."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array
+from semipar.errors import DataError, FormulaError, SemiparError, listing, shown
+from semipar.formula.equation import Equation
+from semipar.formula.frame import Frame, quoted
+from semipar.formula.parse import ModelFormula
+from semipar.formula.values import Cells
+from semipar.sample import Sample, SelectedSample
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The labels of the rows that an equation uses, and why others were dropped."""
+
+    labels: pd.Index
+    dropped: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """All that a result needs to label its numbers and to read new rows."""
+
+    formula: str
+    outcome: Equation
+    rows: Rows
+    selection: Equation | None
+    selection_rows: Rows | None
+    weights: str | None
+    #: The mean of the weights, which the sample holds divided by it.
+    weight_scale: float
+    cluster: str | None
+    #: Raw variables that curves and marginal effects are stated in, on the first equation's rows.
+    raw: pd.DataFrame
+    excluded: frozenset[str] = frozenset()
+
+
+def build_design(
+    formula: ModelFormula,
+    data: Any,
+    scope: Mapping[str, Any],
+    *,
+    focus: Iterable[str] = (),
+    weights: Any = None,
+    cluster: Any = None,
+    absorbs_level: bool = False,
+) -> tuple[Design, Sample | SelectedSample]:
+    """Bind a formula to data. Missing values go first, and then terms are computed."""
+    frame = Frame(data)
+    if len(frame) == 0:
+        raise DataError("The data has no rows.")
+    weights, cluster = _column(frame, "weights", weights), _column(frame, "cluster", cluster)
+    outcome = Equation(formula, frame, scope)
+    selection = Equation(formula.selection, frame, scope) if formula.selection else None
+    equations = [selection, outcome] if selection else [outcome]
+    reserved = {weights, cluster, *(name for index in outcome.indexes for name in index.variables)}
+    reserved |= {name for equation in equations for name in equation.response.variables}
+    for equation in equations:
+        equation.expand(frame, reserved, absorbs_level and equation is outcome)
+    _check_sides(outcome, equations)
+
+    first = equations[0].read(frame, with_response=True)
+    for name in filter(None, (weights, cluster)):
+        first.missing[name] = np.asarray(frame.column(name).isna())
+    rows = np.arange(len(frame))
+    rows, dropped = _drop(rows, first.complete(rows), first.missing)
+    weight_values = None
+    if weights:
+        weight_values = _weights(_cells(frame, weights, rows))
+        if zero := np.count_nonzero(weight_values == 0):
+            dropped["zero weight"] = zero
+            rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
+    scale = 1.0 if weight_values is None else float(weight_values.mean())
+    weight_values = None if weight_values is None else weight_values / scale
+    clusters = _clusters(_cells(frame, cluster, rows)) if cluster else None
+    kept = Rows(frame.labels[rows], dropped)
+    text = formula.response.formula
+
+    if selection is None:
+        response = outcome.response.numbers(frame, rows)
+        linear, smooths = outcome.arrays(first, rows, _names(focus))
+        transformed = [index for index in outcome.indexes if index.factors[0].expression]
+        raw = frame.subset({name for index in transformed for name in index.variables}, rows)
+        sample = Sample(outcome.response.label, response, linear, smooths, weight_values, clusters)
+        return Design(text, outcome, kept, None, None, weights, scale, cluster, raw), sample
+
+    chosen = selection.response.indicator(frame, rows)
+    _check_both_groups(selection.response.label, chosen, dropped)
+    regressors, _ = selection.arrays(first, rows, ())
+    second = outcome.read(frame, with_response=True)
+    selected = rows[chosen == 1]
+    seen, unseen = _drop(selected, second.complete(selected), second.missing)
+    observed = np.searchsorted(rows, seen) if len(rows) < len(frame) else seen
+    response = outcome.response.numbers(frame, seen)
+    linear, smooths = outcome.arrays(second, seen, _names(focus))
+    seen_weights = None if weight_values is None else weight_values[observed]
+    included = set(outcome.variables)
+    both = SelectedSample(
+        Sample(
+            outcome.response.label,
+            response,
+            linear,
+            smooths,
+            None if seen_weights is None else seen_weights / seen_weights.mean(),
+            None if clusters is None else clusters[observed],
+        ),
+        Sample(selection.response.label, chosen, regressors, (), weight_values, clusters),
+        observed,
+        frozenset(
+            name
+            for place, name in enumerate(regressors.names)
+            if selection.column_variables(place) - included
+        ),
+    )
+    raw = frame.subset(dict.fromkeys([*outcome.variables, *selection.variables]), rows)
+    seen_rows = Rows(frame.labels[seen], unseen)
+    return Design(
+        text, outcome, seen_rows, selection, kept, weights, scale, cluster, raw, both.excluded
+    ), both
+
+
+def _names(focus: Any) -> list[str]:
+    if focus is None:
+        return []
+    return [str(name) for name in ([focus] if np.isscalar(focus) else focus)]
+
+
+def _column(frame: Frame, argument: str, given: Any) -> str | None:
+    """The name of the column for ``weights`` or ``cluster``; a vector joins the frame."""
+    if given is None:
+        return None
+    if isinstance(given, list | tuple) and len(given) < len(frame):
+        raise SemiparError(f'{argument} takes the name of one column, as in {argument}="name".')
+    if np.isscalar(given):
+        if str(given) not in frame:
+            raise DataError(f"{argument} names a column. {frame.absent(str(given))}")
+        return str(given)
+    # data["w"] is the column w, which the dot must then skip.
+    name = str(getattr(given, "name", None))
+    if isinstance(given, pd.Series) and name in frame and given.equals(frame.column(name)):
+        return name
+    frame.attach(f"<{argument}>", given)
+    return f"<{argument}>"
+
+
+def _cells(frame: Frame, name: str, rows: Array) -> Cells:
+    return Cells(name, pd.Series(frame.column(name).array[rows]), frame, rows)
+
+
+def _weights(cells: Cells) -> Array:
+    weights = cells.numbers()
+    if (weights < 0).any():
+        where = cells.frame.describe_rows(cells.rows[weights < 0])
+        raise DataError(f"The weights {shown(cells.name)} are negative in {where}. Correct them.")
+    if not weights.any():
+        raise DataError(f"The weights {shown(cells.name)} are all zero, so no row is left.")
+    return weights
+
+
+def _clusters(cells: Cells) -> Array:
+    """Number the clusters in the order of their labels, which row order cannot change."""
+    cells.check_spelling(fold_case=False)
+    codes, labels = pd.factorize(cells.values)
+    keys = labels if labels.dtype.kind in "fiu" else labels.map(str)
+    return np.argsort(np.argsort(np.asarray(keys)))[codes]
+
+
+def _drop(rows: Array, kept: Array, missing: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:
+    """Count each dropped row under the variable, of those it lacks, that is missing most."""
+    if len(kept) == len(rows):
+        return kept, {}
+    counts = {name: np.count_nonzero(gaps[rows]) for name, gaps in missing.items()}
+    worst = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
+    if len(kept) == 0:
+        cause = "missing in every row" if counts[worst[0]] == len(rows) else "missing most often"
+        raise DataError(
+            f"No row has all the variables of the model; {shown(worst[0])} is {cause}. "
+            f"Leave it out: under a dot, write . - {quoted(worst[0])}."
+        )
+    dropped = {}
+    for name in worst:
+        lost = missing[name][rows]
+        if lost.any():
+            dropped[f"missing {name}"] = int(lost.sum())
+            rows = rows[~lost]
+    return kept, dropped
+
+
+def _check_sides(outcome: Equation, equations: list[Equation]) -> None:
+    for equation in equations:
+        for response in dict.fromkeys((outcome.response, equation.response)):
+            for factor in equation.factors:
+                same = factor.label == response.label
+                alone = len(response.variables) == 1 and response.variables[0] in factor.variables
+                if same or alone:
+                    raise FormulaError(
+                        f"{shown(response.label)} is explained by the model, so "
+                        f"{shown(factor.label)} cannot be a regressor. Remove it from the right."
+                    )
+
+
+def _check_both_groups(name: str, chosen: Array, dropped: Mapping[str, int]) -> None:
+    if chosen.min() == chosen.max():
+        cause = "Pass the rows that are not selected too."
+        if dropped:
+            cause = (
+                f"Rows were dropped for {listing(dropped)}: a variable that is seen only in "
+                "selected rows cannot be in the selection equation."
+            )
+        raise DataError(
+            f"The selection indicator {shown(name)} is {chosen[0]:g} in all {len(chosen):,} usable "
+            f"rows, and a selection model needs rows of both kinds. {cause}"
+        )

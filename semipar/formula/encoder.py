@@ -1,0 +1,178 @@
+"""From terms to a matrix. Plain columns go straight to numpy, categories through formulaic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser import types
+from formulaic.transforms import C
+
+from semipar.arrays import Array
+from semipar.errors import DataError, FormulaError, listing, shown
+from semipar.formula.factor import Category, Factor
+from semipar.formula.frame import Frame
+from semipar.formula.limits import check_size
+from semipar.formula.terms import Term
+from semipar.formula.values import check_finite
+
+
+class Reading:
+    """One pass over a frame: the plain columns of some terms, and which rows are complete."""
+
+    def __init__(self, frame: Frame, terms: Sequence[Term], others: Sequence[Factor]) -> None:
+        self.frame = frame
+        self.plain = {
+            term[0]: at for at, term in enumerate(term for term in terms if _is_plain(term, frame))
+        }
+        self.block = frame.numbers([factor.label for factor in self.plain])
+        names = [factor.label for factor in self.plain]
+        with np.errstate(all="ignore"):
+            squares = np.einsum("ij,ij->i", self.block, self.block)
+        #: Rows of the block with a missing, infinite or huge value.
+        self.suspect = np.flatnonzero(~(squares < 1e200))
+        #: For each variable with missing values, where they are.
+        self.missing = {names[at]: np.isnan(self.block[at]) for at in self.suspect}
+        factors = [factor for term in terms for factor in term if factor not in self.plain]
+        rest = dict.fromkeys(name for factor in (*others, *factors) for name in factor.variables)
+        self.missing |= {name: _is_missing(frame.column(name)) for name in rest}
+
+    def complete(self, rows: Array) -> Array:
+        """Those of the rows that have every variable."""
+        gaps = [missing for missing in self.missing.values() if missing.any()]
+        return rows[~reduce(np.logical_or, gaps)[rows]] if gaps else rows
+
+
+def _is_plain(term: Term, frame: Frame) -> bool:
+    factor = term[0]
+    bare = len(term) == 1 and factor.expression is None and factor.levels is None
+    return bare and frame.is_plain(factor.label)
+
+
+def _is_missing(column: pd.Series) -> Array:
+    # Arrow and nullable floats can hold a NaN that pandas does not count as missing.
+    if column.dtype.kind == "f":
+        return np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
+    return np.asarray(column.array.isna())
+
+
+class Encoder:
+    """Builds the linear columns of one equation, at the fit and for new rows."""
+
+    def __init__(self, terms: Sequence[Term], intercept: bool, absorbed: Sequence[Term]) -> None:
+        self.terms = list(terms)
+        # Terms that the model spans without a column decide how categories are coded.
+        self._spanned: list[Term] = [()] * intercept + list(absorbed)
+        self.names: list[str] = []
+        #: For each column, the position of its term.
+        self.owners: list[int] = []
+
+    def matrix(self, reading: Reading, rows: Array) -> Array:
+        """The columns on the given rows. The first call fixes levels and names."""
+        frame, plain, block = reading.frame, reading.plain, reading.block
+        block = block if len(rows) == len(frame) else block[:, rows]
+        labels = [factor.label for factor in plain]
+        for at in reading.suspect:
+            check_finite(block[at], labels[at], frame, rows)
+        for factor in plain:
+            factor.learnt = True
+        if len(plain) == len(self.terms):
+            self._name(labels, list(range(len(labels))))
+            return block.T
+        values: dict[Factor, Any] = {factor: block[at] for factor, at in plain.items()}
+        for term in self.terms:
+            for factor in term:
+                if factor not in values:
+                    values[factor] = factor.values(frame, rows)
+        widths = [prod(_width(values[factor]) for factor in term) for term in self.terms]
+        widest = self.terms[int(np.argmax(widths))]
+        check_size(len(rows), sum(widths), f"The formula, with {shown(_label(widest))},")
+        coded = self._code(values, len(rows))
+        names, owners = [], []
+        for at, term in enumerate(self.terms):
+            names += coded[term][0] if term in coded else [_label(term)]
+            owners += [at] * (len(names) - len(owners))
+        self._name(names, owners)
+        matrix = np.empty((len(names), len(rows)))
+        starts = np.searchsorted(owners, np.arange(len(self.terms) + 1))
+        for term, start, stop in zip(self.terms, starts, starts[1:], strict=False):
+            with np.errstate(over="ignore", invalid="ignore"):
+                matrix[start:stop] = (
+                    coded[term][1] if term in coded else reduce(np.multiply, map(values.get, term))
+                )
+            if len(term) > 1 and stop > start:
+                check_finite(matrix[start:stop].T, _label(term), frame, rows)
+        return matrix.T
+
+    def _name(self, names: list[str], owners: list[int]) -> None:
+        if self.names:
+            return
+        twice = [name for name, count in Counter([*names, "Intercept"]).items() if count > 1]
+        if twice:
+            raise DataError(
+                f"Two coefficients would be named {shown(twice[0])}: a column has the name of "
+                "another term or of the intercept. Rename the column, or leave it out."
+            )
+        self.names, self.owners = names, owners
+
+    def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, tuple[list[str], Array]]:
+        """Names and columns of the terms that hold a category or several columns."""
+
+        def numeric_part(term: Term) -> frozenset[Factor]:
+            return frozenset(f for f in term if not isinstance(values.get(f), Category))
+
+        wanted = [t for t in self.terms if not all(isinstance(values[f], np.ndarray) for f in t)]
+        # A category with one level is a constant column, which the estimator will name.
+        coded = {
+            term: ([_label(term)], np.ones(rows))
+            for term in wanted
+            if any(isinstance(values[f], Category) and _width(values[f]) < 2 for f in term)
+        }
+        wanted = [term for term in wanted if term not in coded]
+        if not wanted:
+            return coded
+        parts = {numeric_part(term) for term in wanted}
+        margins = [t for t in (*self._spanned, *self.terms) if frozenset(t) in parts]
+        terms = sorted(dict.fromkeys([*margins, *wanted]), key=len)
+        context = {f.label: _for_formulaic(values[f]) for term in terms for f in term}
+        formula = Formula([_formulaic_term(term) for term in terms], _ordering="none")
+        try:
+            result = formula.get_model_matrix(
+                pd.DataFrame(index=range(rows)), context=context, output="numpy", na_action="ignore"
+            )
+        except (FormulaicError, ValueError, TypeError, AttributeError, IndexError) as error:
+            terms_named = listing(map(_label, wanted))
+            raise FormulaError(f"The contrasts in {terms_named} cannot be made: {error}") from None
+        columns, start = np.asarray(result).T, 0
+        for term, structure in zip(terms, result.model_spec.structure, strict=True):
+            stop = start + len(structure.columns)
+            if term in wanted:
+                coded[term] = (list(structure.columns), columns[start:stop])
+            start = stop
+        return coded
+
+
+def _label(term: Term) -> str:
+    return ":".join(factor.label for factor in term)
+
+
+def _width(values: Any) -> int:
+    if isinstance(values, Category):
+        return len(values.values.categories)
+    return len(values) if isinstance(values, dict) else 1
+
+
+def _for_formulaic(values: Any) -> Any:
+    return C(pd.Series(values.values), values.contrasts) if isinstance(values, Category) else values
+
+
+def _formulaic_term(term: Term) -> types.Term:
+    """Factors are looked up by label, so that no name is ever parsed."""
+    # formulaic tells factors apart by their text, and a column may be named 1.
+    constant = [types.Factor("((1))", eval_method="literal")]
+    return types.Term([types.Factor(f.label, eval_method="lookup") for f in term] or constant)

@@ -1,0 +1,222 @@
+"""One equation bound to a frame: its terms, its rows and its arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.errors import DataError, FormulaError, shown, suggestion
+from semipar.formula.encoder import Encoder, Reading
+from semipar.formula.factor import Factor
+from semipar.formula.frame import Frame, quoted
+from semipar.formula.limits import check_size
+from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
+from semipar.formula.terms import Expander, Term
+from semipar.formula.values import Cells
+from semipar.sample import Regressors, Smooth
+
+#: ``s(.)`` gives a curve only to a column with at least this many distinct values.
+CURVE_VALUES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """The variables inside one ``s()``."""
+
+    factors: tuple[Factor, ...]
+    term: SmoothTerm
+    typed: bool
+
+    @property
+    def name(self) -> str:
+        """What stands inside the brackets."""
+        return ", ".join(factor.label for factor in self.factors)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the index is computed from."""
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.variables))
+
+    def values(self, frame: Frame, rows: Array) -> Array:
+        """The index, a column for each factor."""
+        return np.column_stack([factor.numbers(frame, rows) for factor in self.factors])
+
+    def new_values(self, frame: Frame) -> Array:
+        """The index of new rows, with NaN where a variable is missing."""
+        _check_new(frame, self.factors)
+        rows = Reading(frame, [], self.factors).complete(np.arange(len(frame)))
+        values = np.full((len(frame), len(self.factors)), np.nan)
+        if len(rows):
+            values[rows] = self.values(frame, rows)
+        return values
+
+
+class Equation:
+    """Knows how to build an equation's arrays, for the fit and for new rows."""
+
+    def __init__(self, formula: ModelFormula, frame: Frame, scope: Mapping[str, Any]) -> None:
+        self._formula = formula
+        self._expander = Expander(frame, scope)
+        self.response = self._expander.factor(formula.response)
+        self.indexes = [
+            Index(tuple(self._index_factor(span, frame) for span in term.variables), term, True)
+            for term in formula.smooths
+            if not _is_dot(term)
+        ]
+        #: Columns that ``s(.)`` sent to the linear part.
+        self.too_discrete: list[str] = []
+
+    def expand(self, frame: Frame, reserved: Collection[str], absorbs_level: bool) -> None:
+        """Work out the terms, now that it is known which columns the dot must skip."""
+        dots = [term for term in self._formula.smooths if _is_dot(term)]
+        terms = self._expander.expand(self._formula.linear, reserved, dotted=bool(dots))
+        self.intercept = terms.pop(frozenset(), None) is not None
+        for dot in dots:
+            taken = {*reserved, *self._expander.removed}
+            for term, typed in terms.values():
+                if typed and len(variables := _variables(term)) == 1:
+                    taken |= variables
+            chosen = self._expander.expand(parse_terms(dot.variables[0]), taken)
+            for key, (term, _) in chosen.items():
+                if len(term) == 1 and _can_be_curve(term[0], frame):
+                    frame.check_for_dot(term[0].label)
+                    self.indexes.append(Index(term, dot, False))
+                    terms.pop(key, None)
+                elif term:
+                    self.too_discrete.append(term[0].label)
+                    terms.setdefault(key, (term, False))
+        self.intercept |= absorbs_level or bool(self.indexes)
+        self._typed = [typed for _, typed in terms.values()]
+        typed_factors = {factor for term, typed in terms.values() if typed for factor in term}
+        for name in _variables([f for t, _ in terms.values() for f in t if f not in typed_factors]):
+            frame.check_for_dot(name)
+        absorbed = [index.factors for index in self.indexes if len(index.factors) == 1]
+        self.encoder = Encoder([term for term, _ in terms.values()], self.intercept, absorbed)
+        check_size(len(frame), sum(index.term.df or 10 for index in self.indexes), "The curves")
+        del self._expander  # It holds the caller's frame and scope.
+
+    @property
+    def factors(self) -> list[Factor]:
+        """Every factor on the right-hand side."""
+        terms = [*self.encoder.terms, *(index.factors for index in self.indexes)]
+        return list(dict.fromkeys(factor for term in terms for factor in term))
+
+    @property
+    def variables(self) -> list[str]:
+        """Every column on the right-hand side."""
+        return list(dict.fromkeys(name for factor in self.factors for name in factor.variables))
+
+    def column_variables(self, place: int) -> set[str]:
+        """The data columns behind one column of the matrix."""
+        return _variables(self.encoder.terms[self.encoder.owners[place]])
+
+    def read(self, frame: Frame, with_response: bool) -> Reading:
+        """Load the columns and find the missing values."""
+        others = [factor for index in self.indexes for factor in index.factors]
+        return Reading(frame, self.encoder.terms, [self.response] * with_response + others)
+
+    def arrays(
+        self, reading: Reading, rows: Array, focus: Collection[str]
+    ) -> tuple[Regressors, tuple[Smooth, ...]]:
+        """The right-hand side at the fit."""
+        matrix = self.encoder.matrix(reading, rows)
+        names, owners = self.encoder.names, self.encoder.owners
+        chosen = self.focus_places(focus)
+        regressors = Regressors(
+            matrix,
+            tuple(names),
+            np.array(self._typed, dtype=bool)[owners],
+            np.isin(np.arange(len(names)), list(chosen[0])),
+            np.arange(len(names)),
+            self.intercept,
+        )
+        smooths = [
+            Smooth(index.name, index.values(reading.frame, rows), index.term.df, index.term.shape)
+            for index in self.indexes
+        ]
+        return regressors, tuple(
+            replace(smooth, typed=index.typed, focus=place in chosen[1], place=place)
+            for place, (smooth, index) in enumerate(zip(smooths, self.indexes, strict=True))
+        )
+
+    def focus_places(self, focus: Collection[str]) -> tuple[set[int], set[int]]:
+        """The columns and the curves that ``focus`` names, by term or by coefficient."""
+        columns: dict[str, set[int]] = {}
+        curves: dict[str, set[int]] = {}
+        if not focus:
+            return set(), set()
+        for place, name in enumerate(self.encoder.names):
+            term = self.encoder.terms[self.encoder.owners[place]]
+            for spelling in (name, ":".join(factor.label for factor in term)):
+                columns.setdefault(normalised(spelling), set()).add(place)
+        for place, index in enumerate(self.indexes):
+            curves[normalised(index.name)] = curves[normalised(f"s({index.name})")] = {place}
+        exact = {name: {place} for place, name in enumerate(self.encoder.names)}
+        for name in focus:
+            if normalised(name) not in columns and normalised(name) not in curves:
+                options = [*self.encoder.names, *(index.name for index in self.indexes)]
+                raise FormulaError(
+                    f"focus names {shown(name)}, which is not a term of the model. "
+                    f"{suggestion(name, options)}"
+                )
+        return (
+            {at for name in focus for at in exact.get(name) or columns.get(normalised(name), ())},
+            {at for name in focus for at in curves.get(normalised(name), ())},
+        )
+
+    def new_reading(self, frame: Frame) -> Reading:
+        """Load new rows, which must have every column: the caller's scope is not searched."""
+        _check_new(frame, self.factors)
+        return self.read(frame, with_response=False)
+
+    def new_arrays(
+        self, reading: Reading, rows: Array, places: Array
+    ) -> tuple[Array, dict[int, Array]]:
+        """The linear columns at some places, and the indexes, of new rows."""
+        if not len(rows):
+            return np.empty((0, len(places))), {}
+        indexes = {at: index.values(reading.frame, rows) for at, index in enumerate(self.indexes)}
+        matrix = self.encoder.matrix(reading, rows)
+        return matrix if len(places) == matrix.shape[1] else matrix[:, places], indexes
+
+    def _index_factor(self, span: Span, frame: Frame) -> Factor:
+        if span.text not in frame and span.text.isdigit():
+            raise span.error(f"For the curve's size write df={span.text}.")
+        if span.text in frame and quoted(span.text) != span.text and "." not in span.text:
+            raise span.error(f"Write this name in backticks: {quoted(span.text)}.")
+        return self._expander.factor(span)
+
+
+def normalised(name: str) -> str:
+    """A term without the differences between how it is typed and how it is printed."""
+    return "".join(name.replace("^", "**").replace('"', "'").replace("`", "").split())
+
+
+def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:
+    for factor in factors:
+        for name in factor.variables:
+            if name not in frame:
+                raise DataError(f"The new data cannot be used. {frame.absent(name)}")
+        factor.check_row_wise()
+
+
+def _variables(factors: Sequence[Factor] | Term) -> set[str]:
+    return {name for factor in factors for name in factor.variables}
+
+
+def _is_dot(term: SmoothTerm) -> bool:
+    first = term.variables[0].syntax
+    return len(term.variables) == 1 and first.partition("-")[0].strip() == "."
+
+
+def _can_be_curve(factor: Factor, frame: Frame) -> bool:
+    column = frame.column(factor.variables[0])
+    if not frame.is_plain(factor.variables[0]):
+        present = np.flatnonzero(column.notna().to_numpy())
+        column = Cells(factor.label, column.iloc[present], frame, present).cleaned()
+        if column.dtype != np.float64:
+            return False
+    values = np.unique(column.to_numpy(dtype=float))
+    return np.count_nonzero(~np.isnan(values)) >= CURVE_VALUES

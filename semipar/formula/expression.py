@@ -1,0 +1,245 @@
+"""Python expressions inside a formula: aliases for columns, R's power, and safe arithmetic."""
+
+import ast
+import builtins
+import keyword
+import math
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from semipar.errors import SemiparError, shown, suggestion
+from semipar.formula.frame import Frame
+from semipar.formula.limits import MAX_DF, MAX_EXPRESSION_LENGTH, check_size
+from semipar.formula.parse import STRING, Span
+
+_PIECES = re.compile(
+    rf"(?<![\w.])Q\(\s*(?P<q>{STRING})\s*\)|{STRING}|`(?P<ticked>[^`]*)`|(?P<power>\^)|(?P<gap>\s+)"
+    r"|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?=(?P<next>\s*\(|\s*=(?!=))?)"
+)
+_ALIAS = re.compile(r"_semipar(\d+)_")
+_TRANSLATIONS = {"factor": "C", "as.factor": "C", "ln": "log", "ifelse": "np.where", "ns": "cr"}
+_MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc", "hashed")
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """What ``C()`` returns: values to be coded as a category once their levels are checked."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+def _number(value: Any) -> Any:
+    """Make True + True two, and keep text out of arithmetic."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind in ("O", "U", "S") or isinstance(value, str):
+        raise TypeError("arithmetic needs numbers")
+    return value.astype(float) if kind in ("b", "i", "u") else value
+
+
+def _base(value: Any) -> Any:
+    """Keep a power of whole numbers from growing without bound."""
+    return float(value) if isinstance(value, int) else _number(value)
+
+
+def _truth(value: Any) -> Any:
+    """Let & and | work on 0/1 columns, which are held as floats."""
+    if not np.isin(value, (0, 1)).all():
+        raise TypeError("&, | and ~ need conditions or 0/1 columns")
+    return value == 1
+
+
+_FUNCTIONS = {
+    **TRANSFORMS,
+    **{name: getattr(np, name) for name in ("sqrt", "log1p", "abs", "sin", "cos", "floor")},
+    "C": Declared,
+    "_number": _number,
+    "_base": _base,
+    "_truth": _truth,
+}
+
+
+class _Arithmetic(ast.NodeTransformer):
+    """Pass each operand through the conversion that its operator needs."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        logical = isinstance(node.op, ast.BitAnd | ast.BitOr)
+        convert = "_truth" if logical else "_number"
+        node.left = self._call("_base" if isinstance(node.op, ast.Pow) else convert, node.left)
+        node.right = self._call(convert, node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        convert = "_truth" if isinstance(node.op, ast.Invert) else "_number"
+        node.operand = self._call(convert, node.operand)
+        return node
+
+    @staticmethod
+    def _call(function: str, operand: ast.expr) -> ast.expr:
+        if isinstance(operand, ast.BinOp) and function == "_number":
+            # The result of arithmetic is a number already, and long sums must not nest.
+            if not isinstance(operand.op, ast.BitAnd | ast.BitOr):
+                return operand
+        return ast.Call(ast.Name(function, ast.Load()), [operand], [])
+
+
+class Expression:
+    """A call or arithmetic from the formula, bound to columns and to the caller's scope."""
+
+    def __init__(self, span: Span, frame: Frame, scope: Mapping[str, Any]) -> None:
+        self.span = span
+        self.variables: list[str] = []
+        self._context: dict[str, Any] = {}
+        self._lost: list[str] = []
+        self._state: dict[str, Any] = {}
+        tree = self._read(frame, scope)
+        self.label = _ALIAS.sub(self._restore, ast.unparse(tree))
+        self._check(tree, len(frame))
+        self._code = ast.unparse(_Arithmetic().visit(tree))
+        if not self.variables:
+            raise span.error(
+                "This is not a column, nor a function of one. The only numbers that a formula "
+                "takes are 1 and 0 for the intercept; put arithmetic inside I(), as in I(x + 2)."
+            )
+
+    def __call__(self, columns: Mapping[str, pd.Series]) -> Any:
+        """Evaluate on cleaned columns. Transforms learn their state on the first call."""
+        if self._lost:
+            raise SemiparError(
+                f"{shown(self.label)} uses your {shown(self._lost[0])}, which a pickle does not "
+                "keep. Fit the model in this process to predict from it."
+            )
+        aliases = {f"_semipar{at}_": columns[name] for at, name in enumerate(self.variables)}
+        with np.errstate(all="ignore"):
+            names = {**_FUNCTIONS, **self._context, **aliases}
+            return stateful_eval(self._code, names, None, self._state, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The caller's functions and modules need not exist where the pickle is opened.
+        lost = [
+            name
+            for name, value in self._context.items()
+            if isinstance(value, ModuleType)
+            or (callable(value) and not isinstance(value, np.ufunc))
+        ]
+        kept = {name: value for name, value in self._context.items() if name not in lost}
+        return {**self.__dict__, "_context": kept, "_lost": self._lost + lost}
+
+    def _read(self, frame: Frame, scope: Mapping[str, Any]) -> ast.Expression:
+        text = self.span.text
+        if len(text) > MAX_EXPRESSION_LENGTH or len(re.findall(r"[-+*/^~.&|@%]", text)) > 150:
+            raise self.span.error(
+                f"One expression may have {MAX_EXPRESSION_LENGTH:,} characters and 150 operators. "
+                "Compute it as a column first."
+            )
+        text = text[1:-1] if text[0] == "{" and text[-1] == "}" else text
+        try:
+            code = _PIECES.sub(lambda piece: self._translate(piece, frame, scope), text)
+            return ast.parse(code.strip(), mode="eval")
+        except SemiparError:
+            raise
+        except (SyntaxError, ValueError):
+            raise self.span.error(
+                "This is not a valid expression. A name with blanks or signs needs backticks."
+            ) from None
+
+    def _translate(self, piece: re.Match[str], frame: Frame, scope: Mapping[str, Any]) -> str:
+        if piece["power"] or piece["gap"]:
+            return "**" if piece["power"] else " "
+        if piece["q"] or piece["ticked"] is not None:
+            name = ast.literal_eval(piece["q"]) if piece["q"] else piece["ticked"]
+            if name not in frame:
+                raise self.span.error(frame.absent(name))
+            return self._alias(name)
+        name, following = piece["name"], (piece["next"] or "").strip()
+        if name is None or following == "=":
+            return piece[0]
+        parts = name.split(".")
+        # A call is the function and a bare name the column; in x.mean(), x is the column.
+        for length in range(len(parts) - (following == "("), 0, -1):
+            head = ".".join(parts[:length])
+            if head in frame and not (head in ("np", "contr") and length < len(parts)):
+                return self._alias(head) + name[len(head) :]
+        if following == "(" and (len(parts) == 1 or name in _TRANSLATIONS):
+            self._bind_function(name, scope)
+        elif self._bind_value(parts[0], name, frame, scope):
+            return self._alias(parts[0]) + name[len(parts[0]) :]
+        return name
+
+    def _bind_function(self, name: str, scope: Mapping[str, Any]) -> None:
+        own = scope.get(name)
+        if name in ("s", "select"):
+            raise self.span.error(
+                f"{name}() must be a term of its own, joined by +. It cannot be subtracted, "
+                "interacted or put inside another call."
+            )
+        # math.log takes one number only, and I and C are part of the grammar.
+        usable = callable(own) and own is not getattr(math, name, None) and name not in ("I", "C")
+        if usable and own is not _FUNCTIONS.get(name):
+            self._context[name] = own
+        elif not (name in _FUNCTIONS or hasattr(builtins, name) or keyword.iskeyword(name)):
+            public = [function for function in _FUNCTIONS if function[0] != "_"]
+            hint = suggestion(name, public)
+            if name in _TRANSLATIONS:
+                hint = f"Write {_TRANSLATIONS[name]}{self.span.text.partition(name)[2]} instead."
+            raise self.span.error(f"There is no function {shown(name)}. {hint}")
+
+    def _bind_value(self, name: str, dotted: str, frame: Frame, scope: Mapping[str, Any]) -> bool:
+        """Capture a name from the caller's scope; say whether it joined the data as a column."""
+        if keyword.iskeyword(name) or name in ("float", "int", "str", "bool"):
+            return False
+        known = _FUNCTIONS.get(name)
+        if isinstance(known, type | ModuleType) and scope.get(name, known) is known:
+            return False
+        if name not in scope:
+            raise self.span.error(frame.absent(dotted))
+        value = scope[name]
+        if isinstance(value, pd.DataFrame):
+            raise self.span.error(f"{shown(name)} is a whole frame. Write the column's name alone.")
+        sized = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+        if isinstance(value, pd.Series) or (sized and len(value) == len(frame)):
+            frame.attach(name, value)
+            return True
+        changeable = isinstance(value, list | dict | set | np.ndarray)
+        self._context[name] = deepcopy(value) if changeable else value
+        return False
+
+    def _alias(self, name: str) -> str:
+        if name not in self.variables:
+            self.variables.append(name)
+        return f" _semipar{self.variables.index(name)}_"
+
+    def _restore(self, alias: re.Match[str]) -> str:
+        at = int(alias[1])
+        name = self.variables[at] if at < len(self.variables) else alias[0]
+        return f"`{name}`" if f"`{name}`" in self.span.text or not name.isidentifier() else name
+
+    def _check(self, tree: ast.AST, rows: int) -> None:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Compare) and any(
+                isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+                for side in (node.left, *node.comparators)
+            ):
+                raise self.span.error(
+                    "Put each comparison in brackets, as in I((a > 1) & (b < 2)): "
+                    "in Python & and | bind more tightly than a comparison."
+                )
+            if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _MANY_COLUMNS:
+                sizes = [option.value for option in node.keywords if option.arg in ("df", "degree")]
+                for size in node.args[1:2] + sizes:
+                    count = getattr(size, "value", self._context.get(getattr(size, "id", "")))
+                    if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_DF:
+                        raise self.span.error(f"The size must be a whole number up to {MAX_DF}.")
+                    check_size(rows, int(count), shown(self.label))

@@ -1,0 +1,181 @@
+"""One factor of a term: a column or an expression, and what it learnt at the fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import FactorValues
+
+from semipar.arrays import Array
+from semipar.errors import DataError, FormulaError, SemiparError, shown
+from semipar.formula.expression import Declared, Expression
+from semipar.formula.frame import Frame
+from semipar.formula.parse import Span
+from semipar.formula.values import Cells, check_finite
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A factor's values as a category with fixed levels."""
+
+    values: pd.Categorical
+    contrasts: Any
+
+
+class Factor:
+    """Turns rows of a frame into numbers or a category, the same way for new rows."""
+
+    __slots__ = ("_probes", "expression", "jumps", "label", "learnt", "levels", "variables")
+
+    def __init__(self, source: str | Expression) -> None:
+        self.expression = None if isinstance(source, str) else source
+        self.label = source if isinstance(source, str) else source.label
+        self.variables = (source,) if isinstance(source, str) else tuple(source.variables)
+        self.levels: list[Any] | None = None
+        self.learnt = False
+        #: Whether it is a category or a comparison, and so has no slope in its variables.
+        self.jumps = False
+        self._probes: list[tuple[dict[str, pd.Series], Any]] = []
+
+    @classmethod
+    def read(cls, span: Span, frame: Frame, scope: Mapping[str, Any]) -> "Factor":
+        """Bind a token of the formula to a column or an expression."""
+        text = span.text
+        if text[0] == "`" == text[-1] and text[1:-1] in frame:
+            return cls(text[1:-1])
+        if text in frame and text.replace(".", "_").isidentifier():
+            return cls(text)
+        expression = Expression(span, frame, scope)
+        bare = text.isidentifier() and expression.variables == [text]
+        return cls(text if bare else expression)
+
+    def numbers(self, frame: Frame, rows: Array) -> Array:
+        """One column of numbers, for an outcome or a smoothed variable."""
+        return self._one_column(frame, rows).numbers()
+
+    def indicator(self, frame: Frame, rows: Array) -> Array:
+        """One column of zeros and ones."""
+        return self._one_column(frame, rows).indicator()
+
+    def values(self, frame: Frame, rows: Array) -> Array | dict[Any, Array] | Category:
+        """Numbers, named columns of numbers, or a category."""
+        result = self._evaluate(frame, rows)
+        learnt, self.learnt = self.learnt, True
+        if isinstance(result, dict):
+            return {
+                name: check_finite(np.asarray(column, dtype=float), self.label, frame, rows)
+                for name, column in result.items()
+            }
+        declared = result if isinstance(result, Declared) else None
+        cells = Cells(self.label, declared.data if declared else result, frame, rows)
+        if not learnt and (declared or cells.cleaned().dtype != np.float64):
+            self.levels = cells.levels(declared=declared is not None)
+            if declared and declared.levels is not None:
+                self.levels = [level for level in declared.levels if level in self.levels]
+        self.jumps = self.levels is not None or bool(self.expression and cells.values.dtype == bool)
+        if self.levels is None:
+            return cells.numbers()
+        category = pd.Categorical.from_codes(
+            cells.codes(self.levels), pd.Index(self.levels, dtype=object, tupleize_cols=False)
+        )
+        return Category(category, declared.contrasts if declared else None)
+
+    def check_row_wise(self) -> None:
+        """Refuse to predict from an expression whose value depends on the other rows."""
+        for columns, expected in self._probes:
+            assert self.expression is not None
+            try:
+                alone = _first_column(_shaped(self.expression(columns), 1)).iloc[0]
+                same = (
+                    np.isclose(alone, expected, 1e-9, 0) if _is_float(alone) else alone == expected
+                )
+            except SemiparError:
+                raise
+            except Exception:  # The formula is the user's code, and may raise anything.
+                same = False
+            if not same:
+                raise FormulaError(
+                    f"{shown(self.label)} depends on all the rows that it is given, so new rows "
+                    "would be treated differently from the fitted ones. Use center(x) or "
+                    "scale(x), which remember the fit, or compute the term as a column."
+                )
+
+    def _one_column(self, frame: Frame, rows: Array) -> Cells:
+        result = self._evaluate(frame, rows)
+        if not isinstance(result, pd.Series):
+            raise FormulaError(
+                f"{shown(self.label)} is a category or has several columns, but an outcome or a "
+                "smoothed variable must be one column of numbers."
+            )
+        return Cells(self.label, result, frame, rows)
+
+    def _evaluate(self, frame: Frame, rows: Array) -> Any:
+        cells = {}
+        for name in self.variables:
+            values = frame.column(name).array
+            values = values if len(rows) == len(frame) else values[rows]
+            cells[name] = Cells(name, pd.Series(values, copy=False), frame, rows)
+        if self.expression is None:
+            return cells[self.label].values
+        # A copy, because a user's function may write to its argument.
+        columns = {name: column.cleaned().copy() for name, column in cells.items()}
+        text = [cells[name] for name, column in columns.items() if column.dtype != np.float64]
+        try:
+            result = _shaped(self.expression(columns), len(rows))
+        except SemiparError:
+            raise
+        except Exception as error:  # The formula is the user's code, and may raise anything.
+            for column in text:
+                column.numbers()
+            raise self.expression.span.error(f"This term cannot be computed: {error}") from None
+        for column in () if isinstance(result, Declared) else text:
+            column.check_spelling(fold_case=".str" not in self.label)
+        first = _first_column(result)
+        if first.dtype.kind != "f" and first.isna().any():
+            where = frame.describe_rows(rows[first.isna().to_numpy()])
+            raise DataError(f"{shown(self.label)} has no value in {where}. Change the term.")
+        self._probes = self._probes or _probes(columns, first)
+        return result
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, float | np.floating)
+
+
+def _shaped(result: Any, rows: int) -> pd.Series | Declared | dict[Any, pd.Series]:
+    """Bring whatever an expression returned into one of three forms."""
+    if isinstance(result, Declared):
+        data = _shaped(result.data, rows)
+        if not isinstance(data, pd.Series):
+            raise TypeError("C() takes one column")
+        return Declared(data, result.contrasts, None if result.levels is None else [*result.levels])
+    names = None
+    if isinstance(result, FactorValues):
+        names, result = result.__formulaic_metadata__.column_names, result.__wrapped__
+    if isinstance(result, pd.DataFrame):
+        result = dict(result.items())
+    if isinstance(result, np.ndarray) and result.ndim == 2:
+        result = dict(zip(names or range(result.shape[1]), result.T, strict=True))
+    if isinstance(result, dict) and result:
+        columns = {name: np.asarray(column, dtype=float) for name, column in result.items()}
+        return {name: _shaped(column, rows) for name, column in columns.items()}
+    if np.shape(result) != (rows,):
+        raise TypeError("it does not give one value for each row")
+    return result if isinstance(result, pd.Series) else pd.Series(result)
+
+
+def _first_column(result: Any) -> pd.Series:
+    if isinstance(result, dict):
+        return next(iter(result.values()))
+    return result.data if isinstance(result, Declared) else result
+
+
+def _probes(columns: dict[str, pd.Series], result: pd.Series) -> list[Any]:
+    """The rows where the result is lowest and highest, to be evaluated alone at prediction."""
+    ranks = result.to_numpy() if result.dtype.kind in "fiub" else pd.factorize(result.map(str))[0]
+    return [
+        ({name: pd.Series(col.array[[at]]) for name, col in columns.items()}, result.iloc[at])
+        for at in {int(ranks.argmin()), int(ranks.argmax())}
+    ]

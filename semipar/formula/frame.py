@@ -1,0 +1,150 @@
+"""The caller's data, read by position and never changed."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array, chunks
+from semipar.errors import DataError, listing, shown, suggestion
+
+_UNNAMED = re.compile(r"Unnamed: \d+")
+
+
+def _to_pandas(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame | Mapping | list) and not (
+        isinstance(data, np.ndarray) and data.dtype.names
+    ):
+        raise DataError(
+            f"data must be a table with named columns (pandas, polars, pyarrow or a dict of "
+            f"arrays), not {type(data).__name__}. Read a file with pandas first."
+        )
+    if isinstance(data, Mapping) and all(np.isscalar(value) for value in data.values()):
+        data = [data]
+    try:
+        return pd.DataFrame(data)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"data is not a table of columns of equal length: {error}.") from None
+
+
+class Frame:
+    """Columns by name, with vectors from the caller's scope beside them."""
+
+    def __init__(self, data: Any) -> None:
+        self.table = _to_pandas(data)
+        if isinstance(self.table.columns, pd.MultiIndex):
+            raise DataError("The columns have several levels of names. Flatten them to one.")
+        self.names = [str(label) for label in self.table.columns.tolist()]
+        self.labels: pd.Index = self.table.index
+        self._positions = {name: position for position, name in enumerate(self.names)}
+        self._repeated = {
+            name for position, name in enumerate(self.names) if self._positions[name] != position
+        }
+        self._dtypes = self.table.dtypes.tolist()
+        self._outside: dict[str, pd.Series] = {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._positions or name in self._outside
+
+    def is_plain(self, name: str) -> bool:
+        """Whether a column holds numpy numbers, which need no cleaning."""
+        dtype = self._dtypes[self._positions[name]] if name in self._positions else None
+        return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+    def column(self, name: str) -> pd.Series:
+        """One column as the caller holds it."""
+        if name in self._outside:
+            return self._outside[name]
+        return self.table.iloc[:, self._position(name)]
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        """A copy of plain columns, one in each row of the result."""
+        positions = np.array([self._position(name) for name in names], dtype=np.intp)
+        block = np.empty((len(names), len(self)))
+        # A run of neighbouring columns is a view, so that its numbers are copied once only.
+        runs = np.split(np.arange(len(names)), np.flatnonzero(np.diff(positions) != 1) + 1)
+        for run in runs if names else ():
+            first, last = positions[run[[0, -1]]]
+            source = self.table.iloc[:, first if first == last else slice(first, last + 1)]
+            values = source.to_numpy(dtype=float).reshape(len(self), len(run))
+            for rows in chunks(len(self), len(self) + 1 if values.flags.f_contiguous else 512):
+                block[run[0] : run[-1] + 1, rows] = values[rows].T
+        return block
+
+    def attach(self, name: str, values: Any) -> None:
+        """Add a vector from outside: a Series by label, anything else by position."""
+        if isinstance(values, pd.Series) and not values.index.equals(self.labels):
+            if not (values.index.is_unique and self.labels.isin(values.index).all()):
+                raise DataError(
+                    f"The Series {shown(name)} cannot be aligned with the data: its index lacks "
+                    "or repeats some of the data's labels. Add it to the data as a column."
+                )
+            values = values.reindex(self.labels)
+        if np.ndim(values) != 1 or len(values) != len(self):
+            raise DataError(
+                f"{shown(name)} has shape {np.shape(values)}, but the data has {len(self):,} rows. "
+                "Add it to the data as a column."
+            )
+        self._outside[name] = pd.Series(values)
+
+    def subset(self, names: Iterable[str], rows: Array) -> pd.DataFrame:
+        """A copy of some columns and rows."""
+        columns = {name: self.column(name).array[rows] for name in names}
+        return pd.DataFrame(columns, index=self.labels[rows], copy=False)
+
+    def describe_rows(self, rows: Array) -> str:
+        """Name rows by their labels."""
+        more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
+        return f"row{'s' * (len(rows) > 1)} {listing(self.labels[rows[:3]].tolist())}{more}"
+
+    def absent(self, name: str) -> str:
+        """Say that a column is not there, and why that may be."""
+        start = f"There is no column {shown(name)}."
+        if name in self.labels.names:
+            return f"{start} It is the frame's index: use data.reset_index()."
+        for header, separator in product(self.names, ",;\t| "):
+            fields = [field.strip('" ') for field in header.split(separator)]
+            if name in fields and len(fields) > len(self.names):
+                return (
+                    f"{start} The column {shown(header)} seems to hold whole lines of a file: "
+                    f"read it again with sep={separator!r}."
+                )
+        top = self.table.iloc[:10, :200].reset_index(allow_duplicates=True).to_numpy().ravel()
+        if any(isinstance(cell, str) and name in re.split(r"[,;\t]", cell) for cell in top):
+            return (
+                f"{start} That name stands in the first rows, so a title or an empty line was "
+                "taken for the header: read the file again with skiprows= or header=."
+            )
+        return f"{start} {suggestion(name, self.names)}"
+
+    def check_for_dot(self, name: str) -> None:
+        """Refuse a column that ``.`` would turn into a meaningless regressor."""
+        numbering = _UNNAMED.fullmatch(name) or name in ("", "index", "rownames", "level_0")
+        if numbering or re.search(r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$", name):
+            raise DataError(
+                f"The column {shown(name)} looks like a row number, an identifier or an empty "
+                f"column, and . would make it a regressor. Write . - {quoted(name)} to leave it "
+                "out, or rename it if it is a real variable."
+            )
+
+    def _position(self, name: str) -> int:
+        if name not in self._positions:
+            raise DataError(self.absent(name))
+        if name in self._repeated:
+            raise DataError(f"Several columns are named {shown(name)}. Rename or drop all but one.")
+        return self._positions[name]
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if name.isidentifier() else f"`{name}`"

@@ -1,0 +1,219 @@
+"""What a column means: numbers, a category, or a 0/1 indicator. Doubt is an error."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from semipar.arrays import Array
+from semipar.errors import DataError, listing, shown
+from semipar.formula.frame import Frame, quoted
+from semipar.formula.limits import MAX_LEVELS
+
+_NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DATE_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
+_WRITTEN_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*[.,]?\d[\d\s.,']*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*")
+_WRITTEN_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?")
+_ANSWERS = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0}
+_ANSWERS |= {"0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0}
+#: Squares of larger numbers could overflow.
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some rows of a column or an expression, with what a message needs to point at them."""
+
+    name: str
+    values: pd.Series
+    frame: Frame
+    rows: Array
+
+    def cleaned(self) -> pd.Series:
+        """Float64 wherever the cells are beyond doubt numbers, else the cells as they are."""
+        values, dtype = self.values, self.values.dtype
+        if dtype == np.float64 or isinstance(dtype, pd.CategoricalDtype):
+            return values
+        if dtype.kind in "fiub" or self._kind() in _NUMBER_KINDS:
+            return pd.Series(values.to_numpy(dtype=float))
+        if self._kind() in ("string", "mixed", "mixed-integer"):
+            codes, cells = self._distinct()
+            parsed = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
+            # Whole numbers kept as text may be codes, so only fractions settle the matter.
+            if not np.isnan(parsed).any() and (parsed != np.round(parsed)).any():
+                return pd.Series(parsed[codes])
+        return values
+
+    def numbers(self) -> Array:
+        """The cells as finite numbers."""
+        values = self.cleaned()
+        if values.dtype != np.float64:
+            self._refuse_dates()
+            codes, cells = self._distinct()
+            parsed = np.asarray(pd.to_numeric(cells.astype(str), errors="coerce"), dtype=float)
+            if np.isnan(parsed).any():
+                raise self._not_numbers(np.isnan(parsed)[codes])
+            values = parsed[codes]
+        return check_finite(np.array(values, dtype=float), self.name, self.frame, self.rows)
+
+    def indicator(self) -> Array:
+        """The cells as 1 for selected and 0 for not."""
+        codes, cells = self._distinct()
+        answers = [_ANSWERS.get(str(cell).strip().casefold()) for cell in cells]
+        if None in answers:
+            cells = [_level(cell) for cell in cells]
+            example = max(cells, key=str)
+            raise DataError(
+                f"The selection indicator {shown(self.name)} holds {listing(cells)}, so it is not "
+                "clear which rows are selected. It must be 0/1, True/False or yes/no; else say "
+                f"which value selects, as in I({quoted(self.name)} == {shown(example)})."
+            )
+        return np.array(answers)[codes]
+
+    def levels(self, declared: bool) -> list[Any]:
+        """The levels that occur, in order. Text that ``C()`` did not declare gets more checks."""
+        if not declared:
+            self._refuse_dates()
+        _, cells = self._distinct()
+        levels = [_level(cell) for cell in cells]
+        if len(levels) > MAX_LEVELS and (declared or not _WRITTEN_NUMBER.fullmatch(str(cells[0]))):
+            raise self._identifier(len(levels))
+        self.check_spelling(fold_case=not declared)
+        if not declared:
+            self._refuse_disguises(levels)
+        if len(levels) > (len(self.rows) - 1 if declared else max(len(self.rows) / 2, 10)):
+            raise self._identifier(len(levels))
+        if isinstance(self.values.dtype, pd.CategoricalDtype):
+            present = set(levels)
+            return [_level(cell) for cell in self.values.cat.categories if cell in present]
+        return sorted(levels, key=lambda x: (0, x) if isinstance(x, Number) else (1, str(x)))
+
+    def codes(self, levels: list[Any]) -> Array:
+        """Each cell's position among the levels."""
+        codes, cells = self._distinct()
+        known = {level: code for code, level in enumerate(levels)}
+        found = np.array([known.get(cell, -1) for cell in cells], dtype=np.intp)[codes]
+        if (found < 0).any():
+            raise DataError(
+                f"{shown(self.name)} holds {self._first(found < 0)}, which is not one of its "
+                f"levels: {listing(levels, 12)}. Correct or drop the row."
+            )
+        return found
+
+    def check_spelling(self, fold_case: bool) -> None:
+        """Refuse text levels that are blank, or that look like one level typed in two ways."""
+        spellings = defaultdict(list)
+        for cell in self._distinct()[1]:
+            if isinstance(cell, str):
+                spellings[cell.strip().casefold() if fold_case else cell.strip()].append(cell)
+        twins = [cell for cells in spellings.values() if len(cells) > 1 for cell in cells]
+        blanks = spellings[""] + spellings["."]
+        if twins:
+            raise DataError(
+                f"{shown(self.name)} has levels that differ only in blanks or letter case: "
+                f"{listing(twins + blanks)}. Tidy them with .str.strip().str.lower()."
+            )
+        if blanks:
+            raise DataError(
+                f"{shown(self.name)} holds {self._first(self.values.isin(blanks).to_numpy())}, "
+                f"which would count as a value. If it means missing, read the file with "
+                f"na_values=[{shown(blanks[0])}], or replace it with None."
+            )
+
+    def _refuse_disguises(self, levels: list[Any]) -> None:
+        numeric = np.array([isinstance(level, Number) for level in levels])
+        if isinstance(self.values.dtype, pd.CategoricalDtype):
+            if numeric.any() and not numeric.all():
+                raise DataError(
+                    f"{shown(self.name)} mixes labels and numbers ({listing(levels)}), as Stata "
+                    "data does when only some values have labels. For a number, read the file with "
+                    f"convert_categoricals=False; for a category, write C({quoted(self.name)})."
+                )
+            return
+        codes, cells = self._distinct()
+        if all(_WRITTEN_DATE.fullmatch(str(cell)) for cell in cells):
+            raise self._dates()
+        written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(cell))) for cell in cells])
+        if written.mean() > 0.5 or written[codes].mean() > 0.5:
+            unread = pd.isna(pd.to_numeric(cells.astype(str), errors="coerce"))[codes]
+            if unread.any():
+                raise self._not_numbers(unread, f" For a category, write C({quoted(self.name)}).")
+            raise DataError(
+                f"{shown(self.name)} holds whole numbers stored as text ({listing(cells, 3)}). "
+                f"For a category write C({quoted(self.name)}); for a number, convert the column "
+                "with pandas.to_numeric."
+            )
+
+    def _refuse_dates(self) -> None:
+        if self._kind() in _DATE_KINDS:
+            raise self._dates()
+        if self._kind() == "complex":
+            raise DataError(f"{shown(self.name)} holds complex numbers. Use their real part.")
+
+    def _dates(self) -> DataError:
+        return DataError(
+            f"{shown(self.name)} holds dates or times. Turn it into a number (a year, or days "
+            f"since a start), or leave it out: under a dot, write . - {quoted(self.name)}."
+        )
+
+    def _identifier(self, count: int) -> DataError:
+        return DataError(
+            f"{shown(self.name)} has {count:,} levels in {len(self.rows):,} rows, so it looks like "
+            f"an identifier (the limit is {MAX_LEVELS:,} levels, and fewer than rows). Leave it "
+            f"out: under a dot, write . - {quoted(self.name)}."
+        )
+
+    def _not_numbers(self, bad: Array, other_remedy: str = "") -> DataError:
+        cell = str(self.values.iloc[int(bad.argmax())])
+        if _WRITTEN_NUMBER.fullmatch(cell) and "," in cell:
+            remedy = "Read the file with decimal=',' for decimal commas, or with thousands=','."
+        elif cell.strip() == self.name:
+            remedy = "The header line seems to be repeated there: drop that row."
+        else:
+            remedy = "Recode it as a number, or read it as missing with na_values=."
+        return DataError(
+            f"{shown(self.name)} should hold numbers, but has {self._first(bad)}. "
+            f"{remedy}{other_remedy}"
+        )
+
+    def _first(self, bad: Array) -> str:
+        at = int(bad.argmax())
+        cell = _level(self.values.iloc[at])
+        return f"{shown(cell)} in {self.frame.describe_rows(self.rows[at : at + 1])}"
+
+    def _kind(self) -> str:
+        values = self.values
+        arrow = isinstance(values.dtype, pd.ArrowDtype)
+        return types.infer_dtype(values.to_numpy(dtype=object) if arrow else values)
+
+    def _distinct(self) -> tuple[Array, Array]:
+        try:
+            codes, cells = pd.factorize(self.values)
+        except (TypeError, NotImplementedError):
+            raise DataError(
+                f"{shown(self.name)} holds lists or other containers. Give each cell one value."
+            ) from None
+        return codes, np.asarray(cells, dtype=object)
+
+
+def _level(cell: Any) -> Any:
+    """Name the level 2.0 as 2, whether or not a missing value made the column float."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def check_finite(values: Array, name: str, frame: Frame, rows: Array) -> Array:
+    """Refuse values that are infinite, undefined or too large to square."""
+    if len(values) and not -_LARGEST < values.min() <= values.max() < _LARGEST:
+        bad = ~(np.abs(values) < _LARGEST)
+        where = rows[bad.reshape(len(rows), -1).any(axis=1)]
+        raise DataError(
+            f"{shown(name)} is {values[bad][0]:g} in {frame.describe_rows(where)}. Logarithms need "
+            "positive values and divisors must not be zero: correct or drop such rows, or change "
+            "the term."
+        )
+    return values

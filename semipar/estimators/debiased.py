@@ -1,0 +1,192 @@
+"""The debiased presmoothing estimator of Gregory, Mammen and Wahl, and its resmoothing."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from semipar.arrays import Array, canonical_order, fold_numbers, row_norms
+from semipar.errors import (
+    IdentificationError,
+    SemiparError,
+    check_choice,
+    check_count,
+    check_positive,
+)
+from semipar.inference.curves import SeriesCurve
+from semipar.inference.estimates import Estimates
+from semipar.inference.group_selection import GroupSelection
+from semipar.inference.series_model import Layout, SeriesRegression, first_basis
+from semipar.penalty.groups import GroupFit, noise_levels, relative_levels
+from semipar.penalty.rules import orthonormal_on
+from semipar.smoothers.base import Smoother
+from semipar.smoothers.linear import LinearSmoother
+from semipar.smoothers.series import Series, Spline
+from semipar.solvers.blocks import Blocks
+from semipar.solvers.lasso import Lasso
+from semipar.solvers.least_squares import Regression
+
+#: The share of the noise level at which the nodewise Lassos give intervals that cover.
+_NODEWISE_SHARE = 0.5
+_NODEWISE_GRID = (1.4, 1.0, 0.7, 0.5, 0.35)
+_NODEWISE_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Debiased:
+    """Options of the debiased estimator: ``semipar.additive(..., method=Debiased(...))``.
+
+    Parameters
+    ----------
+    basis : {"bspline", "legendre"}
+        Cubic B-splines, or piecewise Legendre polynomials as in the slides.
+    degree : int
+        The degree of the pieces.
+    df : int, optional
+        The size of the presmoother's basis; by default twice that of the curve's own spline.
+    nuisance_df : int, optional
+        The size of each curve in the group Lassos; by default 2 n^(1/5).
+    resmooth : Series, Kernel, KernelRidge or None
+        What smooths the presmoother's fit: a coarser series, ``Kernel(degree=0)`` for
+        Nadaraya-Watson, ``Kernel()`` for local linear, or ``None`` for the presmoother alone.
+    nodewise_penalty : {"plugin", "cv"} or float
+        The slides' eta. A number applies to the centred basis functions as they are. Their lambda
+        is the ``penalty`` of :func:`semipar.additive`.
+    variance : {"corrected", "slides"}
+        The slides' variance treats the other curves' estimates as fixed, and covers too little.
+    """
+
+    basis: str = "bspline"
+    degree: int = 3
+    df: int | None = None
+    nuisance_df: int | None = None
+    resmooth: Smoother | None = field(default_factory=Spline)
+    nodewise_penalty: str | float = "plugin"
+    variance: str = "corrected"
+
+    def __post_init__(self) -> None:
+        check_choice("basis", self.basis, ("bspline", "legendre"))
+        check_choice("variance", self.variance, ("corrected", "slides"))
+        Series(self.basis, self.degree, self.df)
+        if self.nuisance_df is not None:
+            check_count("nuisance_df", self.nuisance_df, 1, 120)
+        if isinstance(self.nodewise_penalty, str):
+            check_choice("nodewise_penalty", self.nodewise_penalty, ("plugin", "cv"))
+        else:
+            check_positive("nodewise_penalty", self.nodewise_penalty)
+        if not isinstance(self.resmooth, Series | LinearSmoother | None):
+            raise SemiparError(
+                "resmooth must be Spline(), Series(), Kernel(), KernelRidge() or None."
+            )
+
+    @property
+    def series(self) -> Series:
+        """The kind of basis, with its size left open."""
+        return Series(self.basis, self.degree)
+
+
+@dataclass(frozen=True, eq=False)
+class DebiasedCurves:
+    """Each curve from the group Lasso's partial residuals, with nodewise residuals as instruments."""
+
+    options: Debiased
+    selection: GroupSelection
+    #: The unpenalised terms, to which the blocks are orthogonal.
+    fixed: Layout
+    blocks: Blocks
+    lasso: GroupFit
+
+    def curve(self, place: int) -> SeriesCurve:
+        """Presmooth one curve, and resmooth it."""
+        sample, covariance = self.selection.sample, self.selection.covariance
+        smooth, group = sample.smooth(place), list(self.selection.bases).index(place)
+        companion = self.selection.regression(place)
+        size = self.options.df or min(2 * companion.layout.bases[place].size, sample.size // 3 + 1)
+        series = Series(self.options.basis, self.options.degree, self.options.df)
+        basis = first_basis(smooth, series if smooth.df is None else self.options.series, size)
+        values = basis(smooth.index)
+        controls = SeriesRegression(sample, self.fixed).regression
+        own = controls.residualise(values.T * sample.root_weights)
+        instruments = own - self._nodewise(own, group) @ self.blocks.columns
+        lengths = row_norms(own)
+        system = instruments @ own.T / np.outer(lengths, lengths).clip(1e-300)
+        if np.linalg.cond(system) > 1e10:
+            raise IdentificationError(
+                f"The presmoother of {smooth.label} is singular: its {basis.size} basis functions "
+                "are too many. Lower df, or raise nodewise_penalty."
+            )
+        weights = np.linalg.solve(system, instruments / lengths[:, None]) / lengths[:, None]
+        others = np.repeat(np.arange(len(self.blocks.sizes)) != group, self.blocks.sizes)
+        coef = weights @ (controls.resid - (self.lasso.coef * others) @ self.blocks.columns)
+        if self.options.variance == "corrected":
+            weights = weights - self._through_lasso(weights, others)
+        regression = companion.regression
+        noise = covariance.residuals(regression.basis, regression.resid)[0]
+        estimates = Estimates(
+            coef, covariance.root(weights, noise), covariance.df(regression.df_resid)
+        )
+        presmoothed = SeriesCurve(basis, values.mean(axis=0), estimates, smooth.index)
+        return self._resmoothed(presmoothed, values, companion.resid)
+
+    def _nodewise(self, own: Array, group: int) -> Array:
+        """A group Lasso of each basis function on the other blocks."""
+        rule = self.options.nodewise_penalty
+        if isinstance(rule, str):
+            spread = row_norms(own) / np.sqrt(own.shape[1])
+            penalties = np.outer(spread.clip(1e-300), noise_levels(self.blocks))
+        else:
+            penalties = np.tile(rule * relative_levels(self.blocks), (len(own), 1))
+        penalties[:, group] = np.inf
+        if isinstance(rule, str):
+            penalties *= _NODEWISE_SHARE if rule == "plugin" else self._best_share(own, penalties)
+        return self.blocks.solver().solve(own[:, None], penalties)[:, 0]
+
+    def _best_share(self, own: Array, penalties: Array) -> float:
+        """The one multiple of the noise level that predicts held-out rows best."""
+        sample = self.selection.sample
+        order = canonical_order(sample.response, sample.smooths[0].index)
+        folds = fold_numbers(order, _NODEWISE_FOLDS, sample.clusters)
+        errors = np.zeros(len(_NODEWISE_GRID))
+        for fold in np.unique(folds):
+            held, coef = folds == fold, None
+            columns = orthonormal_on(self.blocks.solver(), ~held)
+            solver = Lasso(columns[:, ~held], self.blocks.sizes)
+            for at, share in enumerate(_NODEWISE_GRID):
+                coef = solver.solve(own[:, None, ~held], share * penalties, coef, 1e-4)
+                errors[at] += np.sum((own[:, held] - coef[:, 0] @ columns[:, held]) ** 2)
+        return _NODEWISE_GRID[int(errors.argmin())]
+
+    def _through_lasso(self, weights: Array, others: Array) -> Array:
+        """How the other curves' estimates move the presmoother when the outcome moves."""
+        sizes, lasso = self.blocks.sizes, self.lasso
+        active = np.repeat(lasso.active, sizes)
+        columns, coef = self.blocks.columns[active], lasso.coef[active]
+        curvature = columns @ columns.T / columns.shape[1] + 1e-10 * np.eye(len(columns))
+        start = 0
+        for size, penalty in zip(sizes[lasso.active], lasso.penalties[lasso.active], strict=True):
+            block = slice(start, start := start + size)
+            length = row_norms(coef[block])
+            across = np.eye(size) - np.outer(coef[block], coef[block]) / length**2
+            curvature[block, block] += penalty / length * across
+        reach = weights @ columns.T * others[active]
+        return np.linalg.solve(curvature, reach.T).T @ columns / columns.shape[1]
+
+    def _resmoothed(self, curve: SeriesCurve, values: Array, resid: Array) -> SeriesCurve:
+        smoother, index = self.options.resmooth, curve.index
+        weights, words = self.selection.sample.weights, f"presmoothed on {curve.basis.size} df"
+        if smoother is None:
+            return SeriesCurve(curve.basis, curve.centre, curve.estimates, index, tuning=words)
+        # The presmoother's fit has no noise left to tune on, so the residuals are put back.
+        noisy = curve.function(index) + resid
+        if isinstance(smoother, Series):
+            basis = smoother.grown_basis(smoother.first_basis(index), index, noisy, weights)
+            regression = Regression([basis(index)], noisy, weights)
+            root = self.selection.sample.root_weights[:, None]
+            operator = (regression.to_coef @ (regression.basis @ (values * root)))[1:]
+            edf, tuning = float(basis.size), f"{basis.size} df"
+        else:
+            assert isinstance(smoother, LinearSmoother)
+            fit = smoother.fit_curve(index, noisy, weights)
+            basis, operator = fit.binned.grid, fit.operator @ (fit.binned.gather @ values)
+            edf, tuning = float(fit.edf[0] - 1), fit.tuning[0]
+        estimates, centre = curve.estimates.combine(operator), basis(index).mean(axis=0)
+        return SeriesCurve(basis, centre, estimates, index, edf, f"{words}, then {tuning}")

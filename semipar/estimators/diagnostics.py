@@ -1,0 +1,121 @@
+"""Whether to believe a selection model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from semipar.errors import IdentificationError
+from semipar.estimators.heckman import HeckmanFit
+from semipar.estimators.selection import SelectionFit
+from semipar.inference.covariance import Covariance
+from semipar.inference.estimates import Test
+from semipar.inference.series_model import SeriesRegression
+from semipar.sample import SELECTION_INDEX
+from semipar.smoothers.bases import Basis, Mills
+from semipar.solvers.least_squares import Regression
+from semipar.solvers.probit import mills
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The diagnostics of a selection model. A test that does not apply is ``None``.
+
+    Attributes
+    ----------
+    rows, rows_selected : int
+        The rows of the selection equation, and those of them that are selected.
+    pseudo_r2 : float
+        McFadden's R-squared of the probit.
+    excluded : tuple of str
+        The terms of the index that the outcome equation does not have.
+    exclusion_test : Test
+        That their coefficients are all zero. After a Lasso chose them, it rejects too often.
+    mills_r2 : float
+        The R-squared of the inverse Mills ratio on the outcome's regressors.
+    no_selection_test : Test
+        That the selection-bias curve is constant.
+    normality_test : Test
+        That it is a multiple of the Mills ratio, as normal errors imply (Pagan and Vella).
+    rho_wald_test, rho_lr_test : Test
+        That rho is zero, after maximum likelihood. The likelihood ratio needs the textbook
+        covariance.
+    overlap : float
+        The share of the other rows whose index lies within the range of the selected rows'.
+    """
+
+    rows: int
+    rows_selected: int
+    pseudo_r2: float
+    excluded: tuple[str, ...]
+    exclusion_test: Test | None
+    mills_r2: float
+    no_selection_test: Test
+    normality_test: Test | None
+    rho_wald_test: Test | None
+    rho_lr_test: Test | None
+    overlap: float
+
+
+def diagnose(fit: SelectionFit) -> Diagnostics:
+    """Compute the diagnostics."""
+    probit, outcome = fit.step.probit, fit.outcome
+    chosen = probit.sample.response == 1
+    inside, outside = probit.index[chosen], probit.index[~chosen]
+    excluded = probit.layout.intercept + np.flatnonzero(np.isin(probit.names, fit.excluded))
+    sample = outcome.sample
+    ratio = mills(probit.index[fit.step.observed])
+    others = replace(outcome.refit.layout, bases=_own_curves(fit))
+    explained = Regression(
+        others.blocks(sample.linear.matrix, sample.indexes), ratio, sample.weights, others.intercept
+    )
+    wald = likelihood_ratio = None
+    if isinstance(fit, HeckmanFit) and fit.maxima:
+        # On the scale of atanh rho, where the estimate is nearer to normal.
+        se = fit.maxima[0].estimates.se[-1] / (1 - fit.rho**2)
+        wald = Test.of_wald((np.arctanh(fit.rho) / se) ** 2, 1, probit.covariance.df(np.inf))
+        if probit.covariance.kind == "nonrobust":
+            likelihood_ratio = Test.of_wald(
+                max(2 * (fit.maxima[0].loglik - fit.independent_loglik), 0), 1
+            )
+    return Diagnostics(
+        rows=len(chosen),
+        rows_selected=int(chosen.sum()),
+        pseudo_r2=1 - probit.loglik / probit.null_loglik,
+        excluded=fit.excluded,
+        exclusion_test=probit.estimates.take(excluded).wald() if excluded.size else None,
+        mills_r2=1 - explained.residual_squares / explained.total_squares,
+        no_selection_test=wald or _no_selection(fit),
+        normality_test=_normality(fit),
+        rho_wald_test=wald,
+        rho_lr_test=likelihood_ratio,
+        overlap=float(np.mean((outside >= inside.min()) & (outside <= inside.max()))),
+    )
+
+
+def _own_curves(fit: SelectionFit) -> dict[int, Basis]:
+    bases = fit.outcome.refit.layout.bases
+    return {place: basis for place, basis in bases.items() if place != SELECTION_INDEX}
+
+
+def _no_selection(fit: SelectionFit) -> Test:
+    if isinstance(fit, HeckmanFit):
+        return fit.outcome.refit.curve(SELECTION_INDEX).estimates.wald()
+    return fit.outcome.tested_curve(SELECTION_INDEX).test("zero")
+
+
+def _normality(fit: SelectionFit) -> Test | None:
+    """Add the Mills ratio times the index and its square, as skewness and kurtosis would."""
+    step, sample = fit.step, fit.outcome.sample
+    sample = step.with_index(replace(sample, smooths=sample.smooths[:-1]))
+    layout = replace(
+        fit.outcome.refit.layout, bases={**_own_curves(fit), SELECTION_INDEX: Mills(3)}
+    )
+    try:
+        regression = SeriesRegression(sample, layout)
+    except IdentificationError:
+        return None
+    # Selection makes the errors heteroskedastic, so the test is always robust.
+    kind = fit.outcome.covariance.kind
+    covariance = Covariance("HC2" if kind == "nonrobust" else kind, sample.clusters)
+    model = regression.model(covariance, step.carried_into(regression))
+    return model.curve(SELECTION_INDEX).estimates.take(slice(1, 3)).small_sample_wald()

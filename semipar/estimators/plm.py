@@ -1,0 +1,201 @@
+"""Zhu's partially linear estimator: project on the index, fit the slopes, then fit the curve."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from semipar.arrays import NO_POSITIONS, Array, row_norms
+from semipar.errors import IdentificationError, SemiparError
+from semipar.estimators.fit import CurveEstimate, Fit, Known, Surface
+from semipar.estimators.probit import IndexStep
+from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
+from semipar.inference.covariance import Covariance, regression_estimates
+from semipar.inference.double_selection import DoubleSelection, Projected
+from semipar.inference.group_selection import GroupSelection
+from semipar.inference.series_model import Layout, SeriesRegression, first_basis
+from semipar.inference.smoothed import SmoothedCurve
+from semipar.penalty.rules import LassoFit, LassoStep, Penalty
+from semipar.sample import Sample
+from semipar.smoothers.base import Smoother
+from semipar.smoothers.bases import Basis
+from semipar.smoothers.series import Series, Spline
+from semipar.solvers.least_squares import COLLINEAR, CollinearError, Regression
+
+
+def fit_plm(
+    sample: Sample,
+    smoother: Smoother,
+    penalty: Penalty,
+    cov_type: str,
+    index_step: IndexStep | None = None,
+) -> Fit:
+    """Fit by least squares, or by the Lasso and its refit. ``index_step`` made the last index."""
+    check_smoother(sample, smoother)
+    sample, series = screen(sample), series_for(smoother)
+    covariance = Covariance(cov_type, sample.clusters)
+    bases = {smooth.place: first_basis(smooth, series) for smooth in sample.smooths}
+    if penalty == "auto":
+        columns = sample.linear.count + sum(basis.size for basis in bases.values())
+        penalty = "plugin" if columns > sample.size / 2 and sample.linear.count > 5 else None
+    if penalty is None or sample.linear.focus.all():
+        fit = full_regression(sample, bases).grown(series)
+        return refitted(fit, smoother, covariance, index_step)
+
+    sample = screen_wide(sample, bases)
+    bases = {place: bases[place] for place in sample.indexes}
+    projected = project(sample, smoother, bases)
+    plugin = _lasso_step(sample, projected).fit("plugin")
+    if smoother is series:
+        grown = _on(sample, bases, _support(sample, plugin)).grown(series).layout.bases
+        if grown != bases:
+            bases, projected = grown, project(sample, smoother, grown)
+            plugin = _lasso_step(sample, projected).fit("plugin")
+    support = _support(sample, plugin)
+    absorbed = np.flatnonzero(projected.spread == 0).tolist()
+    if absorbed:
+        linear = sample.linear.leave_out(dict.fromkeys(absorbed, "is absorbed by the curve"))
+        return fit_plm(replace(sample, linear=linear), smoother, penalty, cov_type, index_step)
+    lasso = plugin if penalty == "plugin" else _lasso_step(sample, projected).fit(penalty)
+    chosen = _on(sample, bases, _support(sample, lasso))
+    fit = refitted(chosen, smoother, covariance, index_step)
+    # Inference always uses the plug-in support: rules that aim at prediction select noise.
+    outcome = Layout(bases, np.flatnonzero(support))
+    return replace(
+        fit,
+        lasso=lasso,
+        coefficients=DoubleSelection(sample, projected, support, covariance),
+        curves=GroupSelection(sample, series, bases, outcome, None, covariance),
+    )
+
+
+def series_for(smoother: Smoother) -> Series:
+    """The smoother if it is a series; else the spline that screens terms and tests curves for it."""
+    return smoother if isinstance(smoother, Series) else Spline()
+
+
+def check_smoother(sample: Sample, smoother: Smoother) -> None:
+    """Refuse options that the smoother cannot honour."""
+    if not sample.smooths and smoother != Spline():
+        raise SemiparError("The formula has no s() or select() for the smoother to work on.")
+    for smooth in sample.smooths:
+        if smooth.index.shape[1] > smoother.max_variables:
+            raise SemiparError(
+                f"{smooth.label} has {smooth.index.shape[1]} variables, and the smoother "
+                f"({smoother.name}) takes at most {smoother.max_variables}. The spline, kernel and "
+                "kernel-ridge smoothers take 3, and a scikit-learn regressor more."
+            )
+        if not isinstance(smoother, Series) and (smooth.df or len(sample.smooths) > 1):
+            raise SemiparError(
+                f"df= and models with several curves need a series smoother, not {smoother.name}. "
+                'Use smoother="spline".'
+            )
+
+
+def project(sample: Sample, smoother: Smoother, bases: Mapping[int, Basis]) -> Projected:
+    """Step one: the outcome and the columns, less their regressions on the index."""
+    rows, absorbed = np.vstack([sample.response, sample.linear.matrix.T]), 0.0
+    if sample.linear.intercept:
+        rows -= rows.mean(axis=1, keepdims=True)
+    before = row_norms(rows)
+    if not isinstance(smoother, Series):
+        projection = smoother.fit(sample.smooths[0].index, rows.T, sample.weights)
+        rows, bases = rows - projection.fitted.T, {}
+        absorbed = max(float(np.mean(projection.edf[1:] if len(rows) > 1 else 1.0)) - 1, 0.0)
+    controls = _on(sample, bases, NO_POSITIONS).regression
+    rows = controls.residualise(rows * sample.root_weights)
+    lengths = row_norms(rows)
+    spread = np.where(lengths > COLLINEAR * before, lengths, 0.0)[1:] / np.sqrt(sample.size)
+    columns = rows[1:] / np.where(spread > 0, spread, np.inf)[:, None]
+    return Projected(columns, spread, rows[0], controls.basis, absorbed)
+
+
+def _support(sample: Sample, lasso: LassoFit) -> Array:
+    return (lasso.coef != 0) | sample.linear.focus
+
+
+def _lasso_step(sample: Sample, projected: Projected) -> LassoStep:
+    focus, clusters = sample.linear.focus, sample.clusters
+    return LassoStep(projected.columns, projected.spread, projected.response, focus, clusters)
+
+
+def _on(sample: Sample, bases: Mapping[int, Basis], mask: Array) -> SeriesRegression:
+    layout = Layout(bases, np.flatnonzero(mask), sample.linear.intercept)
+    if layout.linear.stop >= sample.size - 1 and len(layout.support):
+        raise IdentificationError(
+            f"The Lasso keeps {len(layout.support):,} columns, which {sample.size:,} rows cannot "
+            "refit. Use a larger penalty, or fewer focus terms."
+        )
+    return SeriesRegression.on_independent(sample, layout)
+
+
+def refitted(
+    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, index_step: IndexStep | None
+) -> Fit:
+    """The unpenalised fit on a regression's terms, by the series itself or by another smoother."""
+    check_residuals(fit)
+    sample = fit.sample
+    model = fit.model(covariance, index_step and index_step.carried_into(fit))
+    smoothed = None
+    if isinstance(smoother, Series):
+        surface, known = Surface.of(sample, model), Known.of(model)
+    else:
+        surface, smoothed = _by_smoother(fit, smoother, covariance, index_step)
+        known = Known(smoothed.slopes)
+    plain = smoothed is None and not any(smooth.shape for smooth in sample.smooths)
+    resid = fit.resid if plain else sample.response - surface(sample.linear.matrix, sample.indexes)
+    return Fit(
+        sample, covariance, surface, resid, model, known, model, smoothed, smoother=smoother.name
+    )
+
+
+def residual_regression(
+    sample: Sample, smoother: Smoother, support: Array
+) -> tuple[Regression, float]:
+    """Robinson's regression on some columns, and the degrees of freedom that the smoother used."""
+    projected = project(replace(sample, linear=sample.linear.subset(support)), smoother, {})
+    columns = (projected.columns * projected.spread[:, None] / sample.root_weights).T
+    try:
+        regression = Regression([columns], projected.response / sample.root_weights, sample.weights)
+    except CollinearError as error:
+        name = sample.linear.names[support[min(error.partners) - 1]]
+        raise IdentificationError(
+            f"The smoother ({smoother.name}) leaves nothing of {name!r} that the other terms do "
+            "not explain. Remove the term, or smooth more."
+        ) from None
+    if regression.df_resid - projected.absorbed < 1:
+        raise IdentificationError(
+            f"The smoother ({smoother.name}) uses up all {sample.size} rows. Smooth more."
+        )
+    return regression, projected.absorbed
+
+
+def _by_smoother(
+    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, index_step: IndexStep | None
+) -> tuple[Surface, SmoothedCurve]:
+    sample, support = fit.sample, fit.layout.support
+    smooth, first_step = sample.smooths[0], index_step and index_step.carried_into(fit)
+    regression, absorbed = residual_regression(sample, smoother, support)
+    estimates = regression_estimates(
+        regression, covariance, absorbed=absorbed, first_step=first_step
+    )
+    slopes = regression.coef[1:]
+    target = sample.response - sample.linear.matrix[:, support] @ slopes
+    projection = smoother.fit_curve(smooth.index, target, sample.weights)
+    edf = float(projection.edf[0] - 1) if projection.edf[0] else np.nan
+    curve = CurveEstimate.shaped(
+        sample, smooth.place, projection.predict, edf, projection.tuning[0]
+    )
+    noise = covariance.residuals(fit.regression.basis, fit.regression.resid)[0]
+    shift = None if first_step is None else (first_step.jacobian / sample.root_weights).T
+    smoothed = SmoothedCurve(
+        sample,
+        smoother,
+        projection,
+        support,
+        estimates.take(slice(1, None)),
+        noise,
+        covariance,
+        shift,
+    )
+    return Surface(curve.mean, {smooth.place: curve}, support, slopes), smoothed

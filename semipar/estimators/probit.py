@@ -1,0 +1,221 @@
+"""The selection equation: a probit, on all its columns or on those that a Lasso keeps."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, ratio
+from semipar.errors import ConvergenceError, IdentificationError, listing, shown
+from semipar.estimators.screening import full_regression, screen
+from semipar.inference.covariance import Covariance, FirstStep
+from semipar.inference.estimates import Estimates
+from semipar.inference.series_model import Layout, SeriesRegression
+from semipar.penalty.plugin import Plugin, plugin_level
+from semipar.sample import SELECTION_INDEX, Sample, Smooth
+from semipar.smoothers.bases import Expansion, slope
+from semipar.solvers.least_squares import matrix_root
+from semipar.solvers.probit import ProbitLasso, derivatives, maximise_probit
+
+#: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
+_PLUGIN_CONSTANT = 0.9
+#: The information in some direction, beside that of a row at index zero, that means separation.
+_FLAT = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Probit:
+    """Maximum likelihood on some columns of the selection equation."""
+
+    sample: Sample
+    layout: Layout
+    covariance: Covariance
+    #: Orthonormal rows that span the columns, and the map from their coordinates to coefficients.
+    basis: Array
+    to_coef: Array
+    point: Array
+    information: Array
+    loglik: float
+
+    @classmethod
+    def fit(cls, sample: Sample, cov_type: str, support: Array | None = None) -> "Probit":
+        """Fit on all the columns that can be estimated, or on a support."""
+        plain = replace(sample, weights=None)
+        if support is None:
+            linear_fit = full_regression(screen(plain), {})
+        else:
+            layout = Layout({}, support, sample.linear.intercept)
+            linear_fit = SeriesRegression.on_independent(plain, layout)
+        sample = replace(linear_fit.sample, weights=sample.weights)
+        layout, regression = linear_fit.layout, linear_fit.regression
+        if not len(layout.support):
+            raise IdentificationError(
+                f"The selection equation for {shown(sample.name)} has no variable that predicts "
+                "it, so there is no index. Add variables that affect selection."
+            )
+        # The linear probability model, on the probit's scale, is a good start.
+        share = sample.response.mean()
+        level = special.ndtri(share)
+        fitted = sample.response - regression.resid - share
+        start = regression.basis @ (
+            level + fitted * np.sqrt(2 * np.pi) * np.exp(level**2 / 2).clip(0, 3)
+        )
+        ascent = maximise_probit(regression.basis, _signs(sample), sample.root_weights**2, start)
+        values, directions = np.linalg.eigh(ascent.information)
+        if values[0] < _FLAT:
+            flat = directions[:, values < _FLAT]
+            raise _separation(sample, layout, regression.to_coef @ flat @ (ascent.point @ flat))
+        if not ascent.converged:
+            raise ConvergenceError("The probit did not converge. Use fewer terms in select().")
+        covariance = Covariance(cov_type, sample.clusters)
+        state = regression.basis, regression.to_coef, ascent.point, ascent.information
+        return cls(sample, layout, covariance, *state, ascent.loglik)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns used, without the intercept."""
+        return tuple(self.sample.linear.names[at] for at in self.layout.support)
+
+    @property
+    def coef(self) -> Array:
+        """The coefficients, the intercept first."""
+        return self.to_coef @ self.point
+
+    @cached_property
+    def index(self) -> Array:
+        """The index on all rows."""
+        return self.point @ self.basis
+
+    @cached_property
+    def scores(self) -> Array:
+        """Coefficients by rows: each row's influence, or its spread under the model if nonrobust."""
+        _, score, curvature = derivatives(self.index, _signs(self.sample))
+        weights, kind = self.sample.root_weights**2, self.covariance.kind
+        pulls = np.linalg.inv(self.information) @ self.basis
+        if kind == "nonrobust":
+            return self.to_coef @ pulls * np.sqrt(curvature)
+        score = score * weights * self.covariance.correction(len(score), len(score) - len(pulls))
+        if kind in ("HC2", "HC3"):
+            leverage = np.einsum("ij,ij->j", pulls, self.basis) * curvature * weights
+            score /= np.maximum(1 - leverage, 1e-8) ** (0.5 if kind == "HC2" else 1.0)
+        return self.to_coef @ pulls * score
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The coefficients with their covariance."""
+        if self.covariance.kind == "nonrobust":
+            root = self.to_coef @ matrix_root(np.linalg.inv(self.information))
+        else:
+            root = self.covariance.root(self.scores, np.ones(self.sample.size))
+        return Estimates(self.coef, root, self.covariance.df(np.inf))
+
+    @property
+    def null_loglik(self) -> float:
+        """The log-likelihood of a constant alone."""
+        share = np.average(self.sample.response, weights=self.sample.weights)
+        return float(self.sample.size * (share * np.log(share) + (1 - share) * np.log1p(-share)))
+
+
+def _signs(sample: Sample) -> Array:
+    return 2 * sample.response - 1
+
+
+def _separation(sample: Sample, layout: Layout, direction: Array) -> IdentificationError:
+    columns, chosen = sample.linear.matrix[:, layout.support], sample.response == 1
+    inside, outside = columns[chosen], columns[~chosen]
+    alone = (inside.min(axis=0) >= outside.max(axis=0)) | (
+        inside.max(axis=0) <= outside.min(axis=0)
+    )
+    sizes = np.abs(direction[layout.linear]) * columns.std(axis=0)
+    culprits = alone if alone.any() else sizes > 0.05 * sizes.max()
+    names = [sample.linear.names[at] for at in layout.support[culprits]]
+    return IdentificationError(
+        f"In the selection equation, {listing(names)} predicts {shown(sample.name)} perfectly for "
+        "some rows (separation), so the probit has no maximum. Remove the term, or drop those rows."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class IndexStep:
+    """A probit as the first step of a regression on the rows whose outcome is seen."""
+
+    probit: Probit
+    observed: Array
+
+    def with_index(self, outcome: Sample) -> Sample:
+        """The outcome equation with a curve in the estimated index."""
+        return with_index(outcome, self.probit.index[self.observed])
+
+    @cached_property
+    def columns(self) -> Array:
+        """The probit's columns on the observed rows, as rows."""
+        matrix, layout = self.probit.sample.linear.matrix, self.probit.layout
+        return layout.rows(matrix.T.take(self.observed, axis=1).T, {}).T
+
+    def carried_into(self, fit: SeriesRegression) -> FirstStep:
+        """What the regression's covariance needs in order to carry the probit's error."""
+        at, index = fit.layout.slices[SELECTION_INDEX], fit.sample.indexes[SELECTION_INDEX]
+        curve = Expansion(fit.layout.bases[SELECTION_INDEX], fit.regression.coef[at])
+        return self.with_slope(
+            slope(curve, index, index.min(), index.max()) * fit.sample.root_weights
+        )
+
+    def with_slope(self, weighted_slope: Array) -> FirstStep:
+        """The same, given the slope of the fit in the index."""
+        return FirstStep(self.probit, self.observed, self.columns * weighted_slope)
+
+
+def with_index(outcome: Sample, index: Array) -> Sample:
+    """The outcome equation with a curve in a selection index."""
+    curve = Smooth("selection index", index[:, None], place=SELECTION_INDEX)
+    return replace(outcome, smooths=(*outcome.smooths, curve))
+
+
+def standardised(sample: Sample) -> tuple[Array, Array]:
+    """The columns as rows with weighted mean square one, and their spreads."""
+    matrix = sample.linear.matrix
+    centred = matrix - np.average(matrix, axis=0, weights=sample.weights) * sample.linear.intercept
+    spread = np.sqrt(np.average(centred**2, axis=0, weights=sample.weights))
+    return np.ascontiguousarray(ratio(centred, spread).T), spread
+
+
+def probit_lasso(sample: Sample, level: float) -> Array:
+    """Program (11) on standardised columns: the intercept, then coefficients in their own units."""
+    columns, spread = standardised(sample)
+    solver = ProbitLasso(columns, _signs(sample), sample.root_weights**2, sample.linear.intercept)
+    coef = ratio(solver.solve(np.full(len(columns), level)), spread)
+    means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
+    return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
+
+
+def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
+    """The probit refitted on the support of a plug-in Lasso; ``excluded`` masks the instruments."""
+    columns, weights = standardised(sample)[0], sample.root_weights**2
+    plugin = Plugin(columns, sample.clusters)
+    level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
+    solver = ProbitLasso(columns, _signs(sample), weights, sample.linear.intercept)
+    index, seen = np.full(sample.size, solver.level), [b""]
+    support, probit = np.empty(0, dtype=np.intp), None
+    for _ in range(15):
+        # The score takes the residual's place in the loadings.
+        score = weights * derivatives(index, _signs(sample))[1]
+        loadings = plugin.loadings(score[None], len(support))[0]
+        found = np.flatnonzero(solver.solve(level * loadings, 1e-5))
+        if found.tobytes() in seen:
+            break
+        seen.append(found.tobytes())
+        support, probit = found, Probit.fit(sample, cov_type, found)
+        index = probit.index
+    if probit is not None and excluded[support].any():
+        return probit
+    # The formula says that an excluded variable exists. Take the best one, unless noise alone
+    # would offer one as good every other time.
+    strength = np.where(excluded, np.abs(columns @ score) / loadings / np.sqrt(sample.size), 0.0)
+    if strength.max() < -special.ndtri(0.25 / excluded.sum()):
+        raise IdentificationError(
+            f"None of the {excluded.sum():,} excluded variables predicts {shown(sample.name)} "
+            "better than noise would, so the selection index cannot be told apart from the "
+            "outcome's regressors. Add a variable that affects selection but not the outcome."
+        )
+    return Probit.fit(sample, cov_type, np.union1d(support, [strength.argmax()]))

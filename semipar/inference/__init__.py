@@ -1,0 +1,1 @@
+"""Covariances, inference after selection, bands and tests."""

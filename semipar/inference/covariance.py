@@ -1,0 +1,214 @@
+"""Classical, heteroskedasticity-robust and cluster-robust covariances of least squares."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from semipar.arrays import Array, chunks, group_sums
+from semipar.errors import IdentificationError, SemiparError
+from semipar.inference.estimates import Estimates, Influence
+from semipar.solvers.least_squares import Regression, matrix_root
+
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3")
+#: The power of 1 - leverage that divides a residual.
+_POWERS = {"HC2": 0.5, "HC3": 1.0}
+#: A leverage this near to one means that the residual is zero by construction.
+_EXACT = 1e-8
+#: Rows kept for degrees of freedom; rows of lower leverage add next to nothing.
+_INFLUENTIAL_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A kind of covariance, and the clusters of the rows."""
+
+    kind: str
+    clusters: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.clusters is not None and self.kind == "nonrobust":
+            raise SemiparError(
+                'cluster needs a robust covariance: leave cov_type out, or use "HC1".'
+            )
+        if self.clusters is not None and self.cluster_count < 2:
+            raise IdentificationError(
+                "All rows are in 1 cluster, and a cluster covariance compares clusters. "
+                "Use a finer cluster variable, or none."
+            )
+
+    @cached_property
+    def cluster_count(self) -> int:
+        """The number of clusters that have rows."""
+        return 0 if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
+
+    def df(self, df_resid: float) -> float:
+        """The degrees of freedom of t and F."""
+        return df_resid if self.clusters is None else self.cluster_count - 1
+
+    def correction(self, rows: int, df_resid: float) -> float:
+        """The factor on scores that HC1 makes for the coefficients and clusters used up."""
+        if self.kind != "HC1":
+            return 1.0
+        count = self.cluster_count or rows
+        return np.sqrt(count / (count - 1) * (rows - 1) / df_resid)
+
+    def residuals(self, basis: Array, resid: Array, absorbed: float = 0.0) -> tuple[Array, Array]:
+        """Residuals scaled to stand for the errors, and the directions that they cannot show.
+
+        ``basis`` has orthonormal rows; ``absorbed`` counts degrees of freedom used outside it.
+        """
+        count, rows = basis.shape
+        df_resid = rows - count - absorbed
+        noise = np.sqrt(resid @ resid / df_resid)
+        if self.kind == "nonrobust":
+            return np.full(rows, noise), np.empty((count, 0))
+        power = _POWERS.get(self.kind, 0.0)
+        resid = resid * self.correction(rows, df_resid) * ((rows - count) / df_resid) ** power
+        leverage = np.einsum("ij,ij->j", basis, basis)
+        if self.clusters is not None:
+            return _cluster_residuals(basis, resid, leverage, self.clusters, power)
+        exact = leverage > 1 - _EXACT
+        scaled = resid / np.maximum(1 - leverage, _EXACT) ** power
+        return np.where(exact, noise, scaled), basis[:, exact]
+
+    def scores(self, directions: Array, resid: Array) -> Array:
+        """A root with a column for each row of the data, or for each cluster."""
+        scores = directions * resid
+        return scores if self.clusters is None else group_sums(scores, self.clusters)
+
+    def root(self, directions: Array, resid: Array) -> Array:
+        """A root with no more columns than rows."""
+        if self.clusters is not None:
+            scores = self.scores(directions, resid)
+            return matrix_root(scores @ scores.T)
+        meat = np.zeros((len(directions), len(directions)))
+        for part in chunks(len(resid)):
+            scores = directions[:, part] * resid[part]
+            meat += scores @ scores.T
+        return matrix_root(meat)
+
+
+def _cluster_residuals(
+    basis: Array, resid: Array, leverage: Array, clusters: Array, power: float
+) -> tuple[Array, Array]:
+    """Bell and McCaffrey's residuals: (I - H)^-power within each cluster."""
+    traces = np.bincount(clusters, leverage)
+    heavy = traces > 0.1
+    # In a light cluster the binomial series converges fast, and all can be done at once.
+    term = np.where(heavy[clusters], 0.0, resid)
+    adjusted, unseen = resid.copy(), [np.empty((len(basis), 0))]
+    for order in range(1, 12 if power else 0):
+        if np.abs(term).max() <= 1e-10 * np.abs(resid).max():
+            break
+        term = sum(row * np.bincount(clusters, row * term)[clusters] for row in basis)
+        term *= (power + order - 1) / order
+        adjusted += term
+    order, counts = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    firsts = np.cumsum(counts) - counts
+    wanted = heavy if power else traces > 1 - _EXACT
+    for size in np.unique(counts[wanted]):
+        members = order[firsts[wanted & (counts == size), None] + np.arange(size)]
+        left, spreads, right = np.linalg.svd(basis.T[members], full_matrices=False)
+        exact = spreads**2 > 1 - _EXACT
+        gain = np.where(exact, 0.0, np.maximum(1 - spreads**2, _EXACT) ** -power - 1)
+        along = np.einsum("gi,gik->gk", resid[members], left)
+        adjusted[members] += np.einsum("gik,gk->gi", left, gain * along)
+        unseen.append(right[exact].T)
+    return adjusted, np.hstack(unseen)
+
+
+class EarlierFit(Protocol):
+    """An estimate that a later regression builds on."""
+
+    @property
+    def covariance(self) -> Covariance:
+        """Its kind of covariance, and the clusters of its rows."""
+
+    @property
+    def estimates(self) -> Estimates:
+        """Its coefficients."""
+
+    @property
+    def scores(self) -> Array:
+        """Coefficients by rows: each row's influence."""
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStep:
+    """An earlier estimate, on more rows, that some of a regression's columns were made from."""
+
+    earlier: EarlierFit
+    #: Which of the earlier rows the regression uses.
+    observed: Array
+    #: Coefficients by the regression's rows: how its weighted fit moves with the earlier estimate.
+    jacobian: Array
+
+
+def regression_estimates(
+    regression: Regression,
+    covariance: Covariance,
+    *,
+    only: int | None = None,
+    absorbed: float = 0.0,
+    first_step: FirstStep | None = None,
+    noise: Array | None = None,
+) -> Estimates:
+    """A regression's coefficients, followed by those of its first step if it has one.
+
+    With ``only``, one coefficient, whose root can be stacked with those of other regressions.
+    ``noise`` replaces the residuals by errors' standard deviations that a model gives.
+    """
+    basis, loading, coef = regression.basis, regression.to_coef, regression.coef
+    resid, unseen = covariance.residuals(basis, regression.resid, absorbed)
+    directions, mixer = basis, loading
+    if only is not None:
+        loading, coef = loading[[only]], coef[[only]]
+        directions, mixer = loading @ basis, np.ones((1, 1))
+    if first_step is not None:
+        root = _two_step_root(
+            directions, resid if noise is None else noise, first_step, only is None
+        )
+        earlier = root[len(directions) :]
+        root = mixer @ (root[: len(directions)] - directions @ first_step.jacobian.T @ earlier)
+        if only is None:
+            root, coef = (
+                np.vstack([root, earlier]),
+                np.append(coef, first_step.earlier.estimates.coef),
+            )
+            loading = np.vstack([loading, np.zeros((len(earlier), len(basis)))])
+    elif only is not None:
+        root = covariance.scores(directions, resid)
+    else:
+        root = (
+            mixer * resid[0]
+            if covariance.kind == "nonrobust"
+            else mixer @ covariance.root(basis, resid)
+        )
+    influence = None
+    if covariance.kind != "nonrobust":
+        influence = Influence(loading, _influential(basis, covariance), covariance.clusters, unseen)
+    return Estimates(coef, root, covariance.df(regression.df_resid - absorbed), influence)
+
+
+def _two_step_root(directions: Array, resid: Array, first: FirstStep, compress: bool) -> Array:
+    """The joint root of a regression's own error and of its first step's (Newey 2009)."""
+    covariance, count = first.earlier.covariance, len(directions)
+    if covariance.kind == "nonrobust":
+        own = covariance.root(directions, resid) if compress else directions * resid
+        earlier = first.earlier.estimates.root if compress else first.earlier.scores
+        root = np.zeros((count + len(earlier), own.shape[1] + earlier.shape[1]))
+        root[:count, : own.shape[1]], root[count:, own.shape[1] :] = own, earlier
+        return root
+    scores = np.zeros((count + len(first.earlier.scores), first.earlier.scores.shape[1]))
+    scores[:count, first.observed], scores[count:] = directions * resid, first.earlier.scores
+    ones = np.ones(scores.shape[1])
+    return covariance.root(scores, ones) if compress else covariance.scores(scores, ones)
+
+
+def _influential(basis: Array, covariance: Covariance) -> Array:
+    if covariance.clusters is not None or basis.shape[1] <= _INFLUENTIAL_ROWS:
+        return basis
+    leverage = np.einsum("ij,ij->j", basis, basis)
+    return basis[:, np.argpartition(leverage, -_INFLUENTIAL_ROWS)[-_INFLUENTIAL_ROWS:]]

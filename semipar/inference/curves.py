@@ -1,0 +1,89 @@
+"""Intervals, bands and tests for a curve that is linear in estimated coefficients."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, chunks, ratio
+from semipar.inference.estimates import Estimates, Test
+from semipar.smoothers.bases import Basis, Expansion, slope, thinned
+from semipar.smoothers.series import Spline, usual_size
+
+_BAND_DRAWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesCurve:
+    """A basis times estimated coefficients, centred to mean zero over the sample."""
+
+    basis: Basis
+    #: The basis functions' means over the sample.
+    centre: Array
+    estimates: Estimates
+    index: Array
+    #: The degrees of freedom and tuning, where they are not just the size of the basis.
+    edf: float | None = None
+    tuning: str | None = None
+
+    @property
+    def function(self) -> Expansion:
+        """The estimated curve."""
+        return Expansion(self.basis, self.estimates.coef, -self.centre @ self.estimates.coef)
+
+    @cached_property
+    def landmarks(self) -> Array:
+        """Points of the sample that stand for all of it."""
+        if self.index.shape[1] == 1:
+            return thinned(np.unique(self.index), max(200, 3 * self.basis.size))[:, None]
+        return thinned(np.unique(self.index, axis=0), 1000)
+
+    def spread(self, index: Array, derivative: bool = False) -> tuple[Array, Array]:
+        """The standard error and the degrees of freedom of the curve, or its slope, at points."""
+        se, df = np.empty(len(index)), np.empty(len(index))
+        for part in chunks(len(index), 50 if len(self.index) > 50_000 else 2000):
+            if derivative:
+                rows = slope(self.basis.dense, index[part], self.index.min(), self.index.max())
+            else:
+                rows = self.basis.dense(index[part]) - self.centre
+            estimates = self.estimates.combine(rows).with_own_df()
+            se[part], df[part] = estimates.se, estimates.df
+        return se, df
+
+    def band_alpha(self, alpha: float) -> float:
+        """The pointwise level at which the whole curve is covered: the sup-t band."""
+        points = thinned(self.landmarks, 100 * self.index.shape[1] ** 2)
+        if self.index.shape[1] == 1:
+            points = np.union1d(points, np.linspace(points[0], points[-1], 60))[:, None]
+        root = (self.basis.dense(points) - self.centre) @ self.estimates.root
+        root = ratio(root, np.linalg.norm(root, axis=1, keepdims=True))
+        directions, spreads, _ = np.linalg.svd(root, full_matrices=False)
+        kept = spreads > 1e-4 * spreads[0]
+        # Fixed draws and fixed signs: the band is the same in every call and row order.
+        signs = np.sign(np.sqrt(np.arange(1.0, len(root) + 1)) @ directions[:, kept])
+        draws = np.random.default_rng(0).standard_normal((kept.sum(), _BAND_DRAWS))
+        largest = np.abs(directions[:, kept] * (spreads[kept] * signs) @ draws).max(axis=0)
+        beyond = alpha / len(points) if alpha * _BAND_DRAWS < 20 else 0.0
+        return beyond or min(2 * special.ndtr(-np.quantile(largest, 1 - alpha)), alpha)
+
+    def test(self, hypothesis: str) -> Test:
+        """Test that the curve is zero, or linear.
+
+        Only its projection on a spline of the usual size is tested: a size that the outcome
+        chose would make the test reject too often.
+        """
+        points = self.landmarks
+        null = np.column_stack([np.ones(len(points)), points - points.mean(axis=0)])
+        null = null[:, :1] if hypothesis == "zero" else null
+        null = np.linalg.qr(ratio(null, np.abs(null).max(axis=0)))[0]
+        values = self.basis.dense(points)
+        usual = usual_size(*self.index.shape)
+        probes = values if self.basis.size <= usual else Spline().first_basis(points, usual)(points)
+        probes = ratio(probes, np.linalg.norm(probes, axis=0))
+        probes = probes - null @ (null.T @ probes)
+        directions, spreads, _ = np.linalg.svd(probes, full_matrices=False)
+        contrasts = directions[:, spreads > 1e-7].T @ values
+        if not len(contrasts):
+            return Test(np.nan, np.nan, 0, np.nan)
+        return self.estimates.combine(contrasts).small_sample_wald()

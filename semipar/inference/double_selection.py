@@ -1,0 +1,108 @@
+"""Bias-corrected coefficients after a Lasso: least squares on two selections of controls."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from semipar.arrays import Array, ratio, row_norms
+from semipar.inference.covariance import Covariance, regression_estimates
+from semipar.inference.estimates import Estimates, Influence
+from semipar.inference.series_model import Layout, SeriesRegression
+from semipar.penalty.plugin import Plugin
+from semipar.sample import Sample
+from semipar.solvers.least_squares import gather_stack, orthonormal_stack, project_stack
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """The linear columns and the outcome, weighted, less their projections on the index."""
+
+    #: A row for each column, with mean square one.
+    columns: Array
+    #: The columns' root mean squares before that scaling.
+    spread: Array
+    response: Array
+    #: Orthonormal rows that span the constant and any bases that were projected on.
+    span: Array
+    #: The degrees of freedom of a smoother that is not a basis.
+    absorbed: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class DoubleSelection:
+    """For coefficient j, the controls are the outcome's support and the support of column j.
+
+    The outcome's support is shared, so each j adds only its few nodewise columns to one basis.
+    """
+
+    sample: Sample
+    projected: Projected
+    #: A mask of the columns that the plug-in Lasso keeps for the outcome, and the focus.
+    support: Array
+    covariance: Covariance
+
+    def estimates(self, columns: Array) -> Estimates:
+        """The coefficients of some columns; -1 stands for the intercept."""
+        parts, order = [], []
+        if (columns < 0).any():
+            parts, order = [self._intercept()], [np.array([-1])]
+        plugin = Plugin(self.projected.columns, self.sample.clusters)
+        shared = self._span_of(self.support)
+        for own, nodewise in plugin.nodewise(columns[columns >= 0]):
+            inside = self.support[own]
+            if not inside.all():
+                parts.append(self._batch(own[~inside], nodewise[~inside], shared))
+            order += [own[~inside], own[inside]]
+            for column, mask in zip(own[inside], nodewise[inside], strict=True):
+                others = self.support & (np.arange(len(mask)) != column)
+                parts.append(self._batch(np.array([column]), mask[None], self._span_of(others)))
+        found = np.concatenate(order)
+        return Estimates.stack(parts).take(np.argsort(found)[np.argsort(np.argsort(columns))])
+
+    def _span_of(self, support: Array) -> Array:
+        rows = orthonormal_stack(self.projected.columns[support][None])[0]
+        return rows[rows.any(axis=1)]
+
+    def _batch(self, own: Array, nodewise: Array, fixed: Array) -> Estimates:
+        projected, covariance = self.projected, self.covariance
+        targets = projected.columns[own]
+        stack = gather_stack(projected.columns, nodewise & ~self.support)
+        stack = np.concatenate([stack, targets[:, None]], axis=1)
+        lengths = row_norms(stack)
+        flat = stack.reshape(-1, self.sample.size)
+        flat -= (flat @ fixed.T) @ fixed
+        stack = orthonormal_stack(stack, lengths)
+        response = projected.response - (fixed @ projected.response) @ fixed
+        resid = response - project_stack(stack, np.broadcast_to(response, targets.shape))
+        # The last row of each stack is what its controls leave of the column, with length one.
+        gain = ratio(np.ones(len(own)), np.einsum("ij,ij->i", stack[:, -1], targets))
+        weights = stack[:, -1] * (gain / projected.spread[own])[:, None]
+        base = np.vstack([projected.span, fixed])
+        coef = np.where(gain != 0, weights @ response, np.nan)
+        roots = covariance.scores(np.full(weights.shape, np.nan), response)
+        df = np.ones(len(own))
+        for at in np.flatnonzero(gain):
+            basis = np.vstack([base, stack[at, stack[at].any(axis=1)]])
+            df_resid = self.sample.size - len(basis) - projected.absorbed
+            if df_resid < 1:
+                coef[at] = np.nan
+                continue
+            scaled, unseen = covariance.residuals(basis, resid[at], projected.absorbed)
+            root = covariance.scores(weights[[at]], scaled)
+            if unseen.size:
+                influence = Influence(np.eye(len(basis))[-1:], basis, None, unseen)
+                root = Estimates(coef[[at]], root, 1.0, influence).known_root
+            roots[at], df[at] = root[0], covariance.df(df_resid)
+        return Estimates(coef, roots, df)
+
+    def _intercept(self) -> Estimates:
+        """The constant is a column like any other, which uncentred columns can predict."""
+        sample = self.sample
+        rows = sample.linear.matrix.T * sample.root_weights
+        rows = ratio(rows, row_norms(rows)[:, None] / np.sqrt(sample.size))
+        chosen = Plugin(rows, sample.clusters).fit(sample.root_weights[None], tolerance=1e-8)[0]
+        # Columns far from zero can stand in for the constant almost exactly; keep the strongest.
+        weakest = np.sort(np.abs(chosen))[::-1][: sample.size // 4][-1]
+        controls = self.support | ((chosen != 0) & (np.abs(chosen) >= weakest))
+        fit = SeriesRegression.on_independent(sample, Layout({}, np.flatnonzero(controls)))
+        return regression_estimates(fit.regression, self.covariance, only=0)

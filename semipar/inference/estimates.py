@@ -1,0 +1,178 @@
+"""Estimates with their joint uncertainty, and Wald tests on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array, group_sums, ratio, row_norms
+
+#: An estimate has no robust standard error if more than this share of its variance comes from
+#: rows or clusters that the model fits exactly.
+_UNSEEN_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Test:
+    """The outcome of a hypothesis test.
+
+    Attributes
+    ----------
+    statistic : float
+        An F statistic, or a chi-squared one where ``df_denom`` is infinite.
+    pvalue : float
+        NaN where the data cannot give the test, as with fewer clusters than restrictions.
+    df_num, df_denom : float
+    """
+
+    statistic: float
+    pvalue: float
+    df_num: float
+    df_denom: float = np.inf
+
+    __test__ = False
+
+    @classmethod
+    def of_wald(cls, wald: float, count: int, df: float = np.inf) -> "Test":
+        """Refer a Wald statistic to the F distribution, or without ``df`` to the chi-squared."""
+        if np.isinf(df):
+            return cls(float(wald), float(special.chdtrc(count, wald)), count)
+        return cls(float(wald / count), float(special.fdtrc(count, df, wald / count)), count, df)
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """How estimates depend on the rows, which says how noisy a robust variance is."""
+
+    #: Estimates by orthonormal directions.
+    loading: Array
+    #: The directions on the rows of highest leverage; on all rows if there are clusters.
+    directions: Array
+    clusters: Array | None
+    #: Unit combinations of the directions whose residuals are zero whatever the errors were.
+    unseen: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Coefficients whose covariance is ``root @ root.T``."""
+
+    coef: Array
+    root: Array
+    #: Degrees of freedom of t and F, for all or for each; infinite for the normal.
+    df: Array | float
+    influence: Influence | None = None
+
+    @classmethod
+    def stack(cls, parts: Sequence["Estimates"]) -> "Estimates":
+        """Join estimates whose roots have a column for each row of the data."""
+        return cls(
+            np.concatenate([part.coef for part in parts]),
+            np.concatenate([part.known_root for part in parts]),
+            np.concatenate([np.broadcast_to(part.df, len(part.coef)) for part in parts]),
+        )
+
+    @cached_property
+    def known_root(self) -> Array:
+        """The root, with NaN for estimates whose variance the residuals cannot show."""
+        if self.influence is None or not self.influence.unseen.size:
+            return self.root
+        loading = self.influence.loading
+        share = ratio(row_norms(loading @ self.influence.unseen), row_norms(loading)) ** 2
+        return np.where(share[:, None] > _UNSEEN_SHARE, np.nan, self.root)
+
+    @cached_property
+    def se(self) -> Array:
+        """Standard errors."""
+        return row_norms(self.known_root)
+
+    @property
+    def tvalues(self) -> Array:
+        """The estimates over their standard errors."""
+        return self.coef / np.where(self.se > 0, self.se, np.nan)
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided p-values of the hypotheses that each is zero."""
+        size = -np.abs(self.tvalues)
+        return 2 * np.where(np.isinf(self.df), special.ndtr(size), special.stdtr(self.df, size))
+
+    def interval(self, alpha: float) -> tuple[Array, Array]:
+        """The ends of each confidence interval."""
+        half = critical_value(alpha, self.df) * self.se
+        return self.coef - half, self.coef + half
+
+    def take(self, positions: Array | slice) -> "Estimates":
+        """Some of the estimates."""
+        df = self.df[positions] if isinstance(self.df, np.ndarray) else self.df
+        influence = self.influence and replace(
+            self.influence, loading=self.influence.loading[positions]
+        )
+        return Estimates(self.coef[positions], self.root[positions], df, influence)
+
+    def combine(self, weights: Array) -> "Estimates":
+        """Linear combinations, one for each row of weights."""
+        influence = self.influence and replace(
+            self.influence, loading=weights @ self.influence.loading
+        )
+        return Estimates(
+            weights @ self.coef, weights @ self.root, float(np.min(self.df)), influence
+        )
+
+    def with_own_df(self) -> "Estimates":
+        """Give each estimate Satterthwaite's degrees of freedom: few, if it rests on few rows."""
+        if self.influence is None:
+            return self
+        loading = ratio(self.influence.loading, row_norms(self.influence.loading)[:, None])
+        shares = (loading @ self.influence.directions) ** 2
+        if self.influence.clusters is not None:
+            shares = group_sums(shares, self.influence.clusters)
+        return replace(self, df=self._reduced_df(row_norms(shares) ** 2))
+
+    def wald(self, null: Array | float = 0.0) -> Test:
+        """The usual test that all estimates equal the null."""
+        return Test.of_wald(*self._wald(self.known_root, null), float(np.min(self.df)))
+
+    def small_sample_wald(self) -> Test:
+        """The test that all are zero, allowing for the noise in a robust covariance.
+
+        The covariance is treated as a Wishart matrix with the same total variance, which gives
+        Hotelling's distribution (Tipton and Pustejovsky).
+        """
+        if self.influence is None:
+            return self.wald()
+        clusters = self.influence.clusters
+        wald, count = self._wald(self.root if clusters is None else self.known_root, 0.0)
+        whitened = np.linalg.qr(self.influence.loading.T)[0].T @ self.influence.directions
+        shares, ranks = (whitened**2).sum(axis=0), 1
+        if clusters is not None:
+            shares, ranks = group_sums(shares, clusters), np.bincount(clusters).clip(1, count)
+        spread = shares**2 @ np.broadcast_to(1 + 1 / ranks, len(shares)) / (count * (count + 1))
+        df = float(self._reduced_df(spread))
+        if df <= count - 0.5:
+            return Test(np.nan, np.nan, count, np.nan)
+        return Test.of_wald(wald * (df - count + 1) / df, count, df - count + 1)
+
+    def _reduced_df(self, spread: Array) -> Array:
+        assert self.influence is not None
+        if self.influence.clusters is not None:
+            return 1 / np.maximum(spread, 1 / self.df)
+        # Residuals are correlated too, which matters once the columns are many.
+        lost = 1 / self.df - 1 / (self.df + len(self.influence.directions))
+        return 1 / np.maximum(spread + lost, 1 / self.df)
+
+    def _wald(self, root: Array, null: Array | float) -> tuple[float, int]:
+        count, scale = len(self.coef), row_norms(root)
+        if not (scale > 0).all() or count > root.shape[1]:
+            return np.nan, count
+        directions, spreads, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
+        if spreads[-1] < 1e-7 * spreads[0]:
+            return np.nan, count
+        return float(np.sum((((self.coef - null) / scale) @ directions / spreads) ** 2)), count
+
+
+def critical_value(alpha: float, df: Array | float) -> Array:
+    """The two-sided critical value of t, or of the normal for infinite ``df``."""
+    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))

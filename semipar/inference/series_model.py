@@ -1,0 +1,204 @@
+"""Least squares on bases for the curves and on some of the linear columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array
+from semipar.errors import IdentificationError, SemiparError, shown
+from semipar.inference.covariance import Covariance, FirstStep, regression_estimates
+from semipar.inference.curves import SeriesCurve
+from semipar.inference.estimates import Estimates
+from semipar.sample import SELECTION_INDEX, Sample, Smooth
+from semipar.smoothers.base import UNDERSMOOTHING
+from semipar.smoothers.bases import Basis, OnProbability
+from semipar.smoothers.series import Series
+from semipar.solvers.least_squares import CollinearError, Regression
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of a regression: a constant, a basis for each curve, and linear columns."""
+
+    bases: Mapping[int, Basis]
+    support: Array
+    intercept: bool = True
+
+    @cached_property
+    def slices(self) -> dict[int, slice]:
+        """Where each curve's coefficients are."""
+        stops = self.intercept + np.cumsum([basis.size for basis in self.bases.values()])
+        return {
+            place: slice(stop - basis.size, stop)
+            for (place, basis), stop in zip(self.bases.items(), stops, strict=True)
+        }
+
+    @property
+    def linear(self) -> slice:
+        """Where the linear columns' coefficients are."""
+        start = self.intercept + sum(basis.size for basis in self.bases.values())
+        return slice(start, start + len(self.support))
+
+    def blocks(self, matrix: Array, indexes: Mapping[int, Array]) -> list[Array]:
+        """The columns without the constant."""
+        whole = np.array_equal(self.support, np.arange(matrix.shape[1]))
+        linear = matrix if whole else matrix[:, self.support]
+        return [*(basis.dense(indexes[place]) for place, basis in self.bases.items()), linear]
+
+    def rows(self, matrix: Array, indexes: Mapping[int, Array]) -> Array:
+        """All the columns side by side."""
+        constant = np.ones((len(matrix), int(self.intercept)))
+        return np.hstack([constant, *self.blocks(matrix, indexes)])
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesModel:
+    """A layout's coefficients, followed by those of a first step if there is one."""
+
+    layout: Layout
+    centres: Mapping[int, Array]
+    estimates: Estimates
+    indexes: Mapping[int, Array]
+
+    def curve(self, place: int) -> SeriesCurve:
+        """One of the curves."""
+        estimates = self.estimates.take(self.layout.slices[place])
+        basis, centre = self.layout.bases[place], self.centres[place]
+        return SeriesCurve(basis, centre, estimates, self.indexes[place])
+
+
+class SeriesRegression:
+    """A layout fitted to a sample. It holds large arrays, so fits keep its ``model`` instead."""
+
+    def __init__(self, sample: Sample, layout: Layout) -> None:
+        self.sample, self.layout = sample, layout
+        blocks = layout.blocks(sample.linear.matrix, sample.indexes)
+        self.regression = Regression(blocks, sample.response, sample.weights, layout.intercept)
+        self.values = dict(zip(layout.bases, blocks, strict=False))
+
+    @classmethod
+    def on_independent(cls, sample: Sample, layout: Layout) -> "SeriesRegression":
+        """Fit selected columns, without any that is a combination of earlier ones."""
+        try:
+            return cls(sample, layout)
+        except CollinearError as error:
+            positions = np.array(list(error.partners)) - layout.linear.start
+            if positions.min() < 0:
+                raise _collinear_curves(sample, layout, error) from None
+            return cls(sample, replace(layout, support=np.delete(layout.support, positions)))
+
+    @property
+    def resid(self) -> Array:
+        """The residuals, unweighted."""
+        return self.regression.resid / self.sample.root_weights
+
+    def partial_residual(self, place: int) -> Array:
+        """The outcome less everything but one curve."""
+        return self.resid + self.values[place] @ self.regression.coef[self.layout.slices[place]]
+
+    def grown(
+        self, series: Series, places: list[int] | None = None, lean: float = UNDERSMOOTHING
+    ) -> "SeriesRegression":
+        """The fit with larger bases for the curves whose partial residuals call for them."""
+        bases, spare = dict(self.layout.bases), self.regression.df_resid - self.sample.size // 3
+        for place in bases if places is None else places:
+            smooth, basis = self.sample.smooth(place), bases[place]
+            if spare > 0:
+                target, limit = self.partial_residual(place), basis.size + spare
+                bases[place] = _grown(smooth, series, basis, target, self.sample, lean, limit)
+                spare -= bases[place].size - basis.size
+        if bases == self.layout.bases:
+            return self
+        try:
+            return SeriesRegression(self.sample, replace(self.layout, bases=bases))
+        except CollinearError:
+            return self
+
+    def model(
+        self,
+        covariance: Covariance,
+        first_step: FirstStep | None = None,
+        noise: Array | None = None,
+    ) -> SeriesModel:
+        """The coefficients with their covariance."""
+        estimates = regression_estimates(
+            self.regression, covariance, first_step=first_step, noise=noise
+        )
+        centres = {place: values.mean(axis=0) for place, values in self.values.items()}
+        return SeriesModel(self.layout, centres, estimates, self.sample.indexes)
+
+    def last_coefficient(
+        self, column: int, covariance: Covariance, first_step: FirstStep | None = None
+    ) -> Estimates:
+        """The coefficient of a column that came after its controls, ready to be stacked.
+
+        It is NaN if the controls left nothing of the column.
+        """
+        last = len(self.regression.coef) - 1
+        found = regression_estimates(self.regression, covariance, only=last, first_step=first_step)
+        if column in self.layout.support:
+            return found
+        return Estimates(found.coef * np.nan, found.root * np.nan, found.df)
+
+
+def controls_then(controls: Array, column: int) -> Array:
+    """The columns that a mask marks, followed by the column of interest."""
+    others = np.flatnonzero(controls)
+    return np.append(others[others != column], column)
+
+
+def first_basis(smooth: Smooth, series: Series, size: int | None = None) -> Basis:
+    """A curve's basis before the outcome is seen."""
+    try:
+        series = _with_df(series, smooth)
+        if smooth.place != SELECTION_INDEX or series.knots is not None:
+            return series.first_basis(smooth.index, size)
+        # The bias curve is very smooth, and each spare column costs the coefficients precision.
+        size = size or max(3, ceil(len(smooth.index) ** 0.2))
+        return OnProbability(series.first_basis(special.ndtr(smooth.index), size))
+    except SemiparError as error:
+        raise type(error)(f"{smooth.label}: {error}") from None
+
+
+def _with_df(series: Series, smooth: Smooth) -> Series:
+    if smooth.df is not None and series.is_fixed:
+        raise SemiparError("The size is set both by df= and by the smoother. Keep one.")
+    return series if smooth.df is None else replace(series, df=smooth.df)
+
+
+def _grown(
+    smooth: Smooth,
+    series: Series,
+    basis: Basis,
+    target: Array,
+    sample: Sample,
+    lean: float,
+    limit: int,
+) -> Basis:
+    series = _with_df(series, smooth)
+    if not isinstance(basis, OnProbability):
+        return series.grown_basis(basis, smooth.index, target, sample.weights, lean, limit)
+    chance = special.ndtr(smooth.index)
+    inner = series.grown_basis(basis.inner, chance, target, sample.weights, 1.0, limit)
+    return basis if inner is basis.inner else OnProbability(inner)
+
+
+def owner(layout: Layout, position: int) -> int | None:
+    """The curve that a coefficient belongs to, if any."""
+    return next(
+        (place for place, at in layout.slices.items() if at.start <= position < at.stop), None
+    )
+
+
+def _collinear_curves(sample: Sample, layout: Layout, error: CollinearError) -> IdentificationError:
+    first = min(error.partners)
+    places = dict.fromkeys(owner(layout, at) for at in (first, *error.partners[first]))
+    labels = [shown(sample.smooth(place).label) for place in places if place is not None]
+    return IdentificationError(
+        f"The curves {' and '.join(labels)} cannot be told apart, or are too flexible for their "
+        "values. Remove one, or lower df."
+    )

@@ -1,0 +1,39 @@
+"""Semiparametric regression with R-style formulas."""
+
+from semipar import datasets, simulate, smoothers
+from semipar.api import additive, heckman, plm
+from semipar.errors import (
+    ConvergenceError,
+    DataError,
+    FormulaError,
+    IdentificationError,
+    SemiparError,
+)
+from semipar.estimators.debiased import Debiased
+from semipar.results.comparison import compare, plot_coefficients
+from semipar.results.curve import Curve
+from semipar.results.regression import Results
+from semipar.results.selection import HeckmanResults, SelectionResults
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "Curve",
+    "DataError",
+    "Debiased",
+    "FormulaError",
+    "HeckmanResults",
+    "IdentificationError",
+    "Results",
+    "SelectionResults",
+    "SemiparError",
+    "additive",
+    "compare",
+    "datasets",
+    "heckman",
+    "plm",
+    "plot_coefficients",
+    "simulate",
+    "smoothers",
+]

@@ -1,0 +1,223 @@
+"""The front doors: parse, build the design, call one estimator, wrap the result."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from semipar.errors import FormulaError, SemiparError, check_choice
+from semipar.estimators.additive import fit_additive
+from semipar.estimators.debiased import Debiased
+from semipar.estimators.heckman import fit_heckman
+from semipar.estimators.plm import fit_plm
+from semipar.estimators.selection import fit_selection
+from semipar.formula.design import build_design
+from semipar.formula.parse import parse
+from semipar.inference.covariance import COV_TYPES
+from semipar.penalty.rules import check_penalty
+from semipar.results.regression import Results
+from semipar.results.selection import HeckmanResults, SelectionResults
+from semipar.sample import Sample, SelectedSample
+from semipar.smoothers import Series, Spline, resolve
+
+_GROUP_RULES = ("auto", "plugin", "cv")
+_RULES = (*_GROUP_RULES, "sqrt")
+
+
+def plm(
+    formula: str,
+    data: Any,
+    *,
+    smoother: Any = "spline",
+    penalty: str | float | None = "auto",
+    focus: Sequence[str] | str = (),
+    cov_type: str | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+) -> Results:
+    """Fit a partially linear model, with or without sample selection.
+
+    Parameters
+    ----------
+    formula : str
+        ``"y ~ x | s(g)"`` is the partially linear model, ``"y ~ x | select(d ~ x + z)"`` the
+        semiparametric selection model, and ``"y ~ x | s(a) + s(b)"`` the additive model. A formula
+        is code: never build one from text that you do not trust.
+    data : frame
+        pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    smoother : str, Smoother or scikit-learn regressor
+        ``"spline"``, ``"series"``, ``"lasso-series"``, ``"kernel"``, ``"kernel-ridge"``,
+        ``"lipschitz"``, ``"monotone"``, ``"convex"``, or an object from :mod:`semipar.smoothers`.
+    penalty : {"auto", "plugin", "cv", "sqrt", "zhu"}, float or None
+        ``"auto"`` is none until the columns pass half the rows, and then ``"plugin"``.
+    focus : list of str
+        Terms that are never penalised and always shown.
+    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3"}, optional
+        By default ``"HC2"``. With ``cluster``, ``"HC1"`` is Stata's covariance.
+    cluster, weights : str, optional
+        The columns that hold the clusters and the precision weights.
+
+    Returns
+    -------
+    Results
+        :class:`SelectionResults` if the formula has ``select()``.
+
+    Examples
+    --------
+    >>> wages = semipar.datasets.load("wage1")
+    >>> print(semipar.plm("lwage ~ educ + female | s(exper)", data=wages))
+    """
+    parsed, chosen, kind = parse(formula), resolve(smoother), _cov_type(cov_type, "HC2")
+    selects = parsed.selection is not None
+    rule = check_penalty(penalty, (*_RULES, "zhu") if selects else _RULES)
+    design, sample = build_design(
+        parsed,
+        data,
+        _caller_scope(),
+        focus=focus,
+        weights=weights,
+        cluster=cluster,
+        absorbs_level=selects,
+    )
+    if isinstance(sample, SelectedSample):
+        _check_weighted_likelihood(kind, weights)
+        both = partial(fit_selection, smoother=chosen, penalty=rule, cov_type=kind)
+        fit = both(sample)
+        return SelectionResults(design, fit.outcome, both, fit)
+    recipe = partial(fit_plm, smoother=chosen, penalty=rule, cov_type=kind)
+    if len(sample.smooths) > 1 and isinstance(chosen, Series):
+        rule = check_penalty(penalty, _GROUP_RULES)
+        recipe = partial(fit_additive, series=chosen, penalty=rule, cov_type=kind)
+    return Results(design, recipe(sample), recipe)
+
+
+def heckman(
+    formula: str,
+    data: Any,
+    *,
+    method: str = "ml",
+    cov_type: str | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+) -> HeckmanResults:
+    """Fit Heckman's selection model, which assumes normal errors.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"lwage ~ educ | select(works ~ educ + kids)"``. Where the indicator is 0, the
+        outcome may be anything.
+    data : frame
+        pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    method : {"ml", "twostep"}
+        Maximum likelihood starts from several values of rho, and reports the highest maximum.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, optional
+        By default the textbook covariance, or ``"HC1"`` with ``cluster`` or ``weights``.
+        Maximum likelihood has no ``"HC2"`` or ``"HC3"``.
+    cluster, weights : str, optional
+        The columns that hold the clusters and the sampling weights.
+
+    Returns
+    -------
+    HeckmanResults
+    """
+    parsed = parse(formula)
+    check_choice("method", method, ("ml", "twostep"))
+    kind = _cov_type(cov_type, "nonrobust" if cluster is None and weights is None else "HC1")
+    if parsed.selection is None:
+        raise FormulaError('heckman needs a selection equation: "y ~ x | select(d ~ x + z)".')
+    if parsed.smooths:
+        raise parsed.smooths[0].span.error(
+            "heckman has no curves. Use semipar.plm with this formula, or bs(x, df=5)."
+        )
+    if method == "ml" and kind in ("HC2", "HC3"):
+        raise SemiparError(f'{kind} is not defined for this likelihood. Use cov_type="HC1".')
+    _check_weighted_likelihood(kind, weights)
+    design, sample = build_design(parsed, data, _caller_scope(), weights=weights, cluster=cluster)
+    assert isinstance(sample, SelectedSample)
+    recipe = partial(fit_heckman, method=method, cov_type=kind)
+    fit = recipe(sample)
+    return HeckmanResults(design, fit.outcome, recipe, fit)
+
+
+def additive(
+    formula: str,
+    data: Any,
+    *,
+    method: str | Debiased = "double-selection",
+    penalty: str | float | None = "auto",
+    focus: Sequence[str] | str = (),
+    cov_type: str | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+) -> Results:
+    """Fit an additive model, with a confidence interval for every curve.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ s(.)"`` or ``"y ~ x | s(a) + s(b, df=6)"``. There may be more curves than
+        rows.
+    data : frame
+        pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    method : {"double-selection", "debiased"} or Debiased
+        ``"debiased"`` is the estimator of Gregory, Mammen and Wahl.
+    penalty : {"auto", "plugin", "cv"}, float or None
+        The group Lasso's level. ``"auto"`` is none while the rows are plenty.
+    focus : list of str
+        Terms and curves that are never penalised and always shown.
+    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3"}, optional
+        By default ``"HC2"``.
+    cluster, weights : str, optional
+        The columns that hold the clusters and the precision weights.
+
+    Returns
+    -------
+    Results
+    """
+    parsed, kind = parse(formula), _cov_type(cov_type, "HC2")
+    rule = check_penalty(penalty, _GROUP_RULES)
+    if not isinstance(method, Debiased):
+        check_choice("method", method, ("double-selection", "debiased"))
+    debiased = (
+        method if isinstance(method, Debiased) else Debiased() if method == "debiased" else None
+    )
+    if debiased and rule is None:
+        raise SemiparError("The debiased estimator needs a penalty. Leave penalty out.")
+    if parsed.selection is not None:
+        raise FormulaError("additive has no selection step. Use semipar.plm with this formula.")
+    design, sample = build_design(
+        parsed, data, _caller_scope(), focus=focus, weights=weights, cluster=cluster
+    )
+    assert isinstance(sample, Sample)
+    if not sample.smooths:
+        raise FormulaError(
+            'additive needs a curve, as in "y ~ s(a) + s(b)"; s(.) gives one to each numeric '
+            "column with at least 10 distinct values. For a linear model use semipar.plm."
+        )
+    series = debiased.series if debiased else Spline()
+    recipe = partial(fit_additive, series=series, penalty=rule, cov_type=kind, debiased=debiased)
+    return Results(design, recipe(sample), recipe)
+
+
+def _caller_scope() -> Mapping[str, Any]:
+    """The variables of the code that called a front door."""
+    frame = sys._getframe(2)
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def _cov_type(given: str | None, default: str) -> str:
+    if given in ("cluster", "robust"):
+        raise SemiparError(
+            f'cov_type="{given}" is not known. Use "HC0" to "HC3", and cluster="column" for clusters.'
+        )
+    check_choice("cov_type", default if given is None else given, COV_TYPES)
+    return given or default
+
+
+def _check_weighted_likelihood(kind: str, weights: Any) -> None:
+    if weights is not None and kind == "nonrobust":
+        raise SemiparError(
+            "A weighted probit has no classical covariance. Leave cov_type out, or use a robust one."
+        )

@@ -1,0 +1,143 @@
+"""Pictures. Each function draws on the axes that it is given, and returns them."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from semipar.arrays import Array
+from semipar.errors import SemiparError
+
+#: More points than this are thinned: they would only blot the picture.
+_MOST_POINTS = 3000
+#: A dollar sign in a column's name is not mathematics.
+_TEXT: dict[str, Any] = {"parse_math": False}
+
+
+def panels(count: int, axes: Any = None) -> list[Any]:
+    """So many axes: those given, or those of a new figure."""
+    if axes is not None:
+        axes = list(np.ravel(axes))
+        if len(axes) < count:
+            raise SemiparError(f"This plot has {count} panels, so ax must hold {count} axes.")
+        return axes[:count]
+    from matplotlib import pyplot
+
+    columns = 2 if count == 4 else min(count, 3)
+    rows = ceil(count / columns)
+    size = (6.0, 4.0) if count == 1 else (4.0 * columns, 3.2 * rows)
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
+
+
+def _label(ax: Any, x: str, y: str) -> Any:
+    ax.set_xlabel(x, **_TEXT)
+    ax.set_ylabel(y, **_TEXT)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _legend(ax: Any, handles: Sequence[Any] | None = None, labels: Sequence[str] = ()) -> None:
+    given = () if handles is None else (handles, labels)
+    for text in ax.legend(*given, frameon=False, fontsize="small").get_texts():
+        text.set_parse_math(False)
+
+
+def _few(values: Array) -> Array:
+    return values[:: ceil(len(values) / _MOST_POINTS)]
+
+
+def curve(
+    ax: Any,
+    names: tuple[str, str],
+    points: Array,
+    estimate: Array,
+    bands: Mapping[str, tuple[Array, Array]],
+    rug: Array | None,
+    scatter: tuple[Array, Array] | None,
+) -> Any:
+    """A curve with its bands, widest first."""
+    if scatter is not None:
+        ax.scatter(*map(_few, scatter), s=6, color="0.6", alpha=0.5, linewidths=0)
+    for (label, band), shade in zip(bands.items(), (0.15, 0.3)[-len(bands) :], strict=False):
+        ax.fill_between(points, *band, color="C0", alpha=shade, linewidth=0, label=label)
+    ax.plot(points, estimate, color="C0", label="estimate")
+    if rug is not None:
+        ticks = _few(rug)
+        ax.plot(ticks, 0 * ticks, "|", color="0.3", alpha=0.4, transform=ax.get_xaxis_transform())
+    _legend(ax)
+    return _label(ax, *names)
+
+
+def surface(ax: Any, names: Sequence[str], index: Array, values: Array) -> Any:
+    """A function of two variables, over the region that the data cover."""
+    index, first = np.unique(_few(index), axis=0, return_index=True)
+    filled = ax.tricontourf(*index.T, _few(values)[first], levels=12)
+    ax.scatter(*index.T, s=2, color="black", alpha=0.3, linewidths=0)
+    ax.figure.colorbar(filled, ax=ax).set_label(names[2], **_TEXT)
+    return _label(ax, names[0], names[1])
+
+
+def reference_line(ax: Any, points: Array, values: Array, label: str) -> Any:
+    """A dashed curve to compare with."""
+    ax.plot(points, values, "--", color="C1", label=label)
+    _legend(ax)
+    return ax
+
+
+def coefficients(ax: Any, models: Mapping[str, pd.DataFrame], level: float) -> Any:
+    """Estimates with intervals, a row for each term and a colour for each model."""
+    terms = list(dict.fromkeys(term for table in models.values() for term in table.index))
+    handles = []
+    for at, table in enumerate(models.values()):
+        offset = 0.6 * ((at + 0.5) / len(models) - 0.5)
+        heights = np.array([terms.index(term) for term in table.index]) + offset
+        ax.hlines(heights, table["lower"], table["upper"], color=f"C{at}")
+        handles += ax.plot(table["estimate"], heights, "o", color=f"C{at}", markersize=4)
+    ax.axvline(0, color="0.6", linewidth=0.8)
+    ax.set_yticks(range(len(terms)), terms, **_TEXT)
+    ax.set_ylim(max(len(terms), 1) - 0.5, -0.5)
+    if len(models) > 1:
+        _legend(ax, handles, list(models))
+    return _label(ax, f"estimate and {level:.0%} interval", "")
+
+
+def path(axes: Sequence[Any], coef: pd.DataFrame, error: pd.DataFrame, chosen: float) -> None:
+    """The Lasso's path, and the cross-validation curve."""
+    used = coef.loc[:, (coef != 0).any()]
+    named = used.loc[chosen].abs().nlargest(5).index
+    axes[0].plot(used.index, used.drop(columns=named).to_numpy(), color="0.75", linewidth=0.7)
+    _legend(axes[0], axes[0].plot(used.index, used[named].to_numpy()), list(named))
+    axes[1].errorbar(error.index, error["error"], error["se"], fmt="o", markersize=3, ecolor="0.75")
+    for ax, name in zip(axes, ("standardised coefficient", "held-out squared error"), strict=True):
+        ax.set_xscale("log")
+        ax.axvline(chosen, color="0.3", linestyle=":")
+        _label(ax, "penalty level", name)
+
+
+def overlap(ax: Any, selected: Array, others: Array) -> Any:
+    """The selection index among selected and other rows."""
+    bins = np.histogram_bin_edges(np.concatenate([selected, others]), 30)
+    for values, label in ((selected, "selected"), (others, "not selected")):
+        ax.hist(values, bins, alpha=0.5, label=label)
+    _legend(ax)
+    return _label(ax, "selection index", "rows")
+
+
+def residuals(axes: Sequence[Any], fitted: Array, resid: Array) -> None:
+    """Residuals against fitted values, their spread, and their normal quantiles."""
+    standard = resid / resid.std()
+    normal = special.ndtri((np.arange(len(resid)) + 0.5) / len(resid))
+    pictures = (
+        (fitted, resid, "fitted value", "residual"),
+        (fitted, np.sqrt(np.abs(standard)), "fitted value", "root of |standardised residual|"),
+        (normal, np.sort(standard), "normal quantile", "standardised residual"),
+    )
+    for ax, (x, y, *names) in zip(axes, pictures, strict=True):
+        ax.scatter(_few(x), _few(y), s=6, alpha=0.5, linewidths=0)
+        _label(ax, *names)
+    axes[0].axhline(0, color="0.3", linewidth=0.8)
+    axes[2].axline((0, 0), slope=1, color="0.3", linewidth=0.8)

@@ -1,0 +1,1 @@
+"""What the front doors return: labels on top of the estimators' arrays."""

@@ -1,0 +1,222 @@
+"""The part of every result that follows statsmodels: coefficients, intervals and tests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array
+from semipar.errors import IdentificationError, SemiparError, check_positive, shown, suggestion
+from semipar.formula.constraints import read_hypothesis
+from semipar.formula.equation import normalised
+from semipar.inference.estimates import Estimates
+from semipar.report import plots
+from semipar.report.render import Summary
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """The names that statsmodels' table makers look for."""
+
+    formula: str
+    endog_names: str
+    exog_names: list[str]
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse a significance level outside (0, 1)."""
+    check_positive("alpha, the significance level (0.05 for 95% intervals),", alpha, below=1)
+
+
+def tidy_frame(estimates: Estimates, index: Any, alpha: float) -> pd.DataFrame:
+    """Estimates with their standard errors, tests and intervals."""
+    check_alpha(alpha)
+    columns = [estimates.coef, estimates.se, estimates.tvalues, estimates.pvalues]
+    names = ["estimate", "se", "statistic", "pvalue", "lower", "upper"]
+    return pd.DataFrame(np.column_stack([*columns, *estimates.interval(alpha)]), index, names)
+
+
+class Coefficients(ABC):
+    """Named estimates. Every access hands out a new object, so nothing can change a result."""
+
+    @property
+    @abstractmethod
+    def _names(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def _compute(self, positions: Array) -> Estimates: ...
+
+    @abstractmethod
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Everything that a reader needs, as tables."""
+
+    @property
+    def _shown(self) -> Array:
+        """The positions that a table shows by default."""
+        return np.arange(len(self._names))
+
+    @cached_property
+    def _all(self) -> Estimates:
+        return self._compute(np.arange(len(self._names)))
+
+    def _estimates(self, positions: Array) -> Estimates:
+        """After a Lasso each coefficient has its price, so only those asked for are computed."""
+        if "_all" in self.__dict__ or len(positions) == len(self._names):
+            return self._all.take(positions)
+        return self._compute(positions)
+
+    def _positions(self, terms: Iterable[str] | str) -> Array:
+        terms = [terms] if isinstance(terms, str) else [str(term) for term in terms]
+        places = {name: at for at, name in enumerate(self._names)}
+        if not places.keys() >= set(terms):
+            places = {normalised(name): at for name, at in places.items()} | places
+        for term in terms:
+            if term not in places and normalised(term) not in places:
+                hint = suggestion(term, self._names)
+                raise SemiparError(f"The model has no coefficient {shown(term)}. {hint}")
+        return np.array([places.get(t, places.get(normalised(t))) for t in terms], dtype=np.intp)
+
+    def _series(self, values: Array) -> pd.Series:
+        return pd.Series(values, list(self._names), dtype=float, copy=True)
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients; after a penalised fit, bias-corrected."""
+        return self._series(self._all.coef)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors; NaN where the data cannot give one."""
+        return self._series(self._all.se)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The coefficients over their standard errors."""
+        return self._series(self._all.tvalues)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values."""
+        return self._series(self._all.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals, in columns 0 and 1 as in statsmodels.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+        """
+        check_alpha(alpha)
+        return pd.DataFrame(np.column_stack(self._all.interval(alpha)), list(self._names))
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of ``params``."""
+        root, names = self._all.known_root, list(self._names)
+        return pd.DataFrame(root @ root.T, names, names)
+
+    def tidy(self, alpha: float = 0.05, terms: Iterable[str] | None = None) -> pd.DataFrame:
+        """The coefficient table as a frame.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+        terms : list of str, optional
+            Only these coefficients, which in a wide model is much faster than all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``se``, ``statistic``, ``pvalue``, ``lower`` and ``upper``.
+        """
+        positions = np.arange(len(self._names)) if terms is None else self._positions(terms)
+        index = pd.Index([self._names[at] for at in positions], name="term")
+        return tidy_frame(self._estimates(positions), index, alpha)
+
+    def t_test(self, hypothesis: Any) -> Any:
+        """Test linear restrictions one at a time.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix or (matrix, values)
+            Such as ``"educ = 2 * tenure"``; terms may be written as in the formula.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        from statsmodels.stats.contrast import ContrastResults
+
+        estimates, null = self._restricted(hypothesis)
+        found = {"effect": estimates.coef, "sd": estimates.se}
+        ratio = (estimates.coef - null) / estimates.se
+        if np.isinf(estimates.df):
+            return ContrastResults(statistic=ratio, distribution="norm", **found)
+        return ContrastResults(t=ratio, df_denom=estimates.df, **found)
+
+    def wald_test(self, hypothesis: Any) -> Any:
+        """Test linear restrictions jointly: F after least squares, else chi-squared.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix or (matrix, values)
+            Such as ``"south = 0, west = 0"``.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        from statsmodels.stats.contrast import ContrastResults
+
+        estimates, null = self._restricted(hypothesis)
+        test = estimates.wald(null)
+        if np.isnan(test.statistic):
+            raise IdentificationError(
+                "These restrictions cannot be tested jointly: one follows from the others, or "
+                "there are fewer clusters than restrictions. Test fewer."
+            )
+        if np.isfinite(test.df_denom):
+            return ContrastResults(F=test.statistic, df_num=test.df_num, df_denom=test.df_denom)
+        chi2, count = test.statistic, test.df_num
+        return ContrastResults(
+            chi2=chi2, statistic=chi2, distribution="chi2", df_denom=count, distargs=(count,)
+        )
+
+    f_test = wald_test
+
+    def plot_coefficients(
+        self, ax: Any = None, terms: Iterable[str] | None = None, alpha: float = 0.05
+    ) -> Any:
+        """Draw coefficients with their intervals, and return the axes.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        terms : list of str, optional
+            By default those of the summary, without the intercept.
+        alpha : float
+        """
+        if terms is None:
+            terms = [self._names[at] for at in self._shown if self._names[at] != "Intercept"]
+        return plots.coefficients(plots.panels(1, ax)[0], {"": self.tidy(alpha, terms)}, 1 - alpha)
+
+    def _restricted(self, hypothesis: Any) -> tuple[Estimates, Array]:
+        positions, matrix, null = read_hypothesis(hypothesis, self._names)
+        estimates = self._estimates(positions).combine(matrix)
+        if not (estimates.se > 0).all():
+            raise IdentificationError(
+                "The hypothesis involves a coefficient that has no standard error. "
+                "The notes of summary() say why."
+            )
+        return estimates, null
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

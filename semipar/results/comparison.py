@@ -1,0 +1,191 @@
+"""Several models side by side, as a table or as a picture."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.errors import SemiparError, check_count, shown, suggestion
+from semipar.formula.equation import normalised
+from semipar.report import plots
+from semipar.report.render import Summary
+from semipar.report.table import Table, number
+from semipar.results.coefficients import Coefficients, check_alpha
+from semipar.results.regression import Results
+from semipar.results.selection import HeckmanResults, SelectionResults
+
+_STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
+
+
+def compare(
+    models: Mapping[str, Any] | Sequence[Any],
+    *,
+    terms: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    stars: bool = False,
+    digits: int = 4,
+) -> Summary:
+    """Set results side by side in one table.
+
+    Parameters
+    ----------
+    models : dict or list
+        Results of semipar or statsmodels; a dict's keys head the columns.
+    terms : list of str, optional
+        The rows, in order. By default every coefficient that some model's summary shows.
+    labels : dict, optional
+        New names for terms.
+    stars : bool
+        Mark p-values under 0.1, 0.05 and 0.01.
+    digits : int
+        Significant digits.
+
+    Returns
+    -------
+    Summary
+        Prints as text, and has ``as_html``, ``as_latex`` and ``as_markdown``.
+    """
+    check_count("digits", digits, 1, 15)
+    models = _named(models)
+    names, found = _collect(models, terms, labels, 0.05)
+    rows = []
+    for name in names:
+        cells = [table.loc[name] if name in table.index else None for table in found.values()]
+        rows.append(
+            [name, *("" if cell is None else _estimate(cell, digits, stars) for cell in cells)]
+        )
+        rows.append(
+            ["", *("" if cell is None else f"({number(cell.se, digits)})" for cell in cells)]
+        )
+    facts = [_facts(model, digits) for model in models.values()]
+    order = (
+        "Curves",
+        "Selection",
+        "rho",
+        "Lasso keeps",
+        "Rows",
+        "Selected rows",
+        "R-squared",
+        "Std errors",
+    )
+    below = [[label, *(fact.get(label, "") for fact in facts)] for label in order]
+    notes = ["Standard errors in parentheses." + " * p < 0.1, ** p < 0.05, *** p < 0.01." * stars]
+    table = [*rows, *(row for row in below if any(row[1:]))]
+    return Summary([Table(table, ["", *models], rules=[len(rows)] * bool(rows), notes=notes)])
+
+
+def plot_coefficients(
+    models: Mapping[str, Any] | Sequence[Any],
+    *,
+    terms: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    ax: Any = None,
+) -> Any:
+    """Draw several models' coefficients with their intervals, and return the axes.
+
+    Parameters
+    ----------
+    models, terms, labels
+        As for :func:`compare`; by default the intercept is left out.
+    alpha : float
+        One less the confidence level.
+    ax : matplotlib Axes, optional
+    """
+    check_alpha(alpha)
+    found = _collect(_named(models), terms, labels, alpha)[1]
+    if terms is None:
+        found = {name: t.drop(index="Intercept", errors="ignore") for name, t in found.items()}
+    return plots.coefficients(plots.panels(1, ax)[0], found, 1 - alpha)
+
+
+def _named(models: Any) -> dict[str, Any]:
+    if not isinstance(models, Mapping):
+        models = models if isinstance(models, list | tuple) else [models]
+        models = {f"({at + 1})": model for at, model in enumerate(models)}
+    if not models:
+        raise SemiparError('There is nothing to compare. Pass results, as in {"OLS": a, "PLM": b}.')
+    for name, model in models.items():
+        if not isinstance(model, Coefficients) and not isinstance(
+            getattr(model, "bse", 0), pd.Series
+        ):
+            raise SemiparError(
+                f"{shown(name)} is not a result with named coefficients. A statsmodels model "
+                "needs a formula or a frame, and .fit()."
+            )
+    return {str(name): model for name, model in models.items()}
+
+
+def _collect(
+    models: dict[str, Any],
+    terms: Sequence[str] | None,
+    labels: Mapping[str, str] | None,
+    alpha: float,
+) -> tuple[list[str], dict[str, pd.DataFrame]]:
+    """The rows' labels, and each model's table on those that it has."""
+    owned = {name: {_key(term): term for term in _terms(model)} for name, model in models.items()}
+    known = {key: _display(term) for own in reversed(owned.values()) for key, term in own.items()}
+    if terms is None:
+        terms = [term for model in models.values() for term in _terms(model, shown_only=True)]
+    terms = [terms] if isinstance(terms, str) else terms
+    for term in (*terms, *(labels or ())):
+        if _key(term) not in known:
+            raise SemiparError(
+                f"No model has a term {shown(term)}. {suggestion(term, known.values())}"
+            )
+    renamed = {_key(term): str(label) for term, label in (labels or {}).items()}
+    rows = {key: renamed.get(key, known[key]) for key in map(_key, terms)}
+    if len(set(rows.values())) < len(rows):
+        raise SemiparError("labels gives two terms the same name. Make the names differ.")
+    found = {}
+    for name, model in models.items():
+        keys = [key for key in rows if key in owned[name]]
+        table = _tidy(model, [owned[name][key] for key in keys], alpha)
+        found[name] = table.set_axis([rows[key] for key in keys])
+    return list(rows.values()), found
+
+
+def _display(term: str) -> str:
+    return "Intercept" if term == "const" else str(term)
+
+
+def _key(term: str) -> str:
+    """The same for a term as statsmodels and as semipar name it."""
+    term = _display(term)
+    return normalised(term.replace("np.", "")) if "(" in term else term
+
+
+def _terms(model: Any, shown_only: bool = False) -> list[str]:
+    if not isinstance(model, Coefficients):
+        return list(model.params.index)
+    return [model._names[at] for at in model._shown] if shown_only else list(model._names)
+
+
+def _tidy(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:
+    if isinstance(model, Coefficients):
+        return model.tidy(alpha, terms)
+    columns = [model.params, model.bse, model.pvalues, model.conf_int(alpha)]
+    names = ["estimate", "se", "pvalue", "lower", "upper"]
+    return pd.DataFrame(np.column_stack(columns), model.params.index, names).loc[terms]
+
+
+def _estimate(cell: pd.Series, digits: int, stars: bool) -> str:
+    marks = next((marks for level, marks in _STARS if stars and cell.pvalue < level), "")
+    return number(cell.estimate, digits) + marks
+
+
+def _facts(model: Any, digits: int) -> dict[str, str]:
+    facts = {"Rows": f"{int(model.nobs):,}", "Std errors": str(getattr(model, "cov_type", ""))}
+    if isinstance(model, SelectionResults):
+        facts["Selected rows"], facts["Selection"] = f"{model.nobs_selected:,}", "any curve"
+    elif hasattr(model, "rsquared"):
+        facts["R-squared"] = number(model.rsquared, digits)
+    if isinstance(model, HeckmanResults):
+        facts["Selection"], facts["rho"] = "normal", number(model.rho, digits)
+    if isinstance(model, Results):
+        curves = [smooth.name for smooth in model._shown_curves]
+        facts["Curves"] = ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}"
+        if model.penalty_level is not None:
+            facts["Lasso keeps"] = f"{len(model.selected):,}"
+    return facts

@@ -1,0 +1,249 @@
+"""One fitted curve, in the user's units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array
+from semipar.errors import DataError, IdentificationError, SemiparError, check_choice, listing
+from semipar.estimators.fit import CurveEstimate, Fit
+from semipar.formula.equation import Index
+from semipar.formula.frame import Frame
+from semipar.inference.estimates import Test, critical_value
+from semipar.report import plots
+from semipar.results.coefficients import check_alpha
+from semipar.sample import Smooth
+from semipar.smoothers.bases import slope, thinned
+
+_GRID_POINTS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """One curve of a model, centred to mean zero over the sample.
+
+    Points are given in the units of the data column: for ``s(log(output))``, values of
+    ``output``. A curve in several columns takes a frame with them, or an array with a column for
+    each variable inside ``s()``. Beyond the range of the data the curve keeps its value at the
+    edge, and has no interval.
+    """
+
+    _fit: Fit
+    _place: int
+    _index: Index | None
+    _raw: pd.DataFrame
+
+    @property
+    def name(self) -> str:
+        """What stands inside ``s()``."""
+        return self._smooth.name
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, without the level; NaN if cross-fitted."""
+        return self._estimate.edf
+
+    @property
+    def tuning(self) -> str:
+        """The smoother's choice, in words."""
+        return self._estimate.tuning
+
+    def predict(self, at: Any = None) -> pd.Series:
+        """The curve's values.
+
+        Parameters
+        ----------
+        at : array-like or frame, optional
+            By default 100 points across the data.
+        """
+        labels, index = self._points(at)
+        known, values = ~np.isnan(index).any(axis=1), np.full(len(index), np.nan)
+        if known.any():
+            values[known] = self._estimate(index[known])
+        return pd.Series(values, labels, name=self._smooth.label)
+
+    def conf_int(
+        self, at: Any = None, alpha: float = 0.05, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """The curve with its confidence interval.
+
+        Parameters
+        ----------
+        at : array-like or frame, optional
+            By default 100 points across the data.
+        alpha : float
+            One less the confidence level.
+        simultaneous : bool
+            A band that covers the whole curve at once, instead of each point on its own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``se``, ``lower`` and ``upper``.
+        """
+        check_alpha(alpha)
+        if simultaneous:
+            alpha = self._fit.curve_errors(self._place).band_alpha(alpha)
+        return self._table(self.predict(at), self._points(at)[1], alpha, derivative=False)
+
+    def derivative(self, at: Any = None, alpha: float = 0.05) -> pd.DataFrame:
+        """The slope of the curve in the units of ``at``, with pointwise intervals.
+
+        Takes and returns the same as :meth:`conf_int`. For ``s(log(x))``, the slope in log(x) is
+        this one times x.
+        """
+        check_alpha(alpha)
+        self._need_one_variable("A derivative")
+        if self._fit.smoothed and self._fit.smoothed.smoother.can_bootstrap:
+            raise IdentificationError(
+                f"A fit by {self._fit.smoother} does not estimate slopes well enough for an "
+                'interval. For a derivative use smoother="spline" or "kernel".'
+            )
+        labels, index = self._points(at)
+        seen = self._smooth.index
+        values = slope(self._estimate, np.nan_to_num(index, nan=seen.min()), seen.min(), seen.max())
+        chain = np.ones(len(index))
+        if self._variable is not None:
+            points = self._variable_values(at)
+            step = 1e-6 * np.where(points == 0, self._raw[self._variable].std(), np.abs(points))
+            chain = (self._points(points + step)[1] - index)[:, 0] / step
+        values = np.where(self._inside(index), values * chain, np.nan)
+        return self._table(pd.Series(values, labels), index, alpha, True, np.abs(chain))
+
+    def test(self, hypothesis: str = "zero") -> Test:
+        """Test the curve as a whole.
+
+        Parameters
+        ----------
+        hypothesis : {"zero", "linear"}
+            That the variable has no effect, or that its effect is linear in what stands inside
+            ``s()``. Both use an unrestricted spline fit, whatever the smoother and the shape.
+        """
+        check_choice("hypothesis", hypothesis, ("zero", "linear"))
+        return self._fit.tested_curve(self._place).test(hypothesis)
+
+    def plot(
+        self, ax: Any = None, alpha: float = 0.05, residuals: bool = False, rug: bool = True
+    ) -> Any:
+        """Draw the curve against what stands inside ``s()``, and return the axes.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        alpha : float
+            One less the level of the pointwise intervals and of the simultaneous band.
+        residuals : bool
+            Add the partial residuals.
+        rug : bool
+            Mark the data on the axis.
+        """
+        check_alpha(alpha)
+        smooth, index = self._smooth, self._smooth.index
+        if index.shape[1] > 2:
+            raise SemiparError(f"{smooth.label} has over two variables. Use predict() on a slice.")
+        ax = plots.panels(1, ax)[0]
+        if self._index is not None and index.shape[1] == 2:
+            names = [*(factor.label for factor in self._index.factors), smooth.label]
+            return plots.surface(ax, names, index, self._estimate(index))
+        points = np.linspace(index.min(), index.max(), 2 * _GRID_POINTS)[:, None]
+        values, bands = self._estimate(points), {}
+        if self._fit.has_curve_errors:
+            errors = self._fit.curve_errors(self._place)
+            se, df = errors.spread(points)
+            for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
+                half = critical_value(level, df) * se
+                bands[f"{1 - alpha:.0%} {kind}"] = values - half, values + half
+        scatter = (index[:, 0], self._partial_residuals()) if residuals else None
+        names, ticks = (smooth.name, smooth.label), index[:, 0] if rug else None
+        return plots.curve(ax, names, points[:, 0], values, bands, ticks, scatter)
+
+    def __repr__(self) -> str:
+        return f"<Curve {self._smooth.label}: {self._fit.smoother}, {self.tuning}>"
+
+    @property
+    def _smooth(self) -> Smooth:
+        return self._fit.sample.smooth(self._place)
+
+    @cached_property
+    def _estimate(self) -> CurveEstimate:
+        return self._fit.curve(self._place)
+
+    @property
+    def _variable(self) -> str | None:
+        """The one data column that the index is a transformation of, if there is one."""
+        if self._index is None or len(self._index.factors) > 1 or len(self._index.variables) > 1:
+            return None
+        return self._index.variables[0] if self._index.factors[0].expression else None
+
+    def _partial_residuals(self) -> Array:
+        in_fit = self._fit.surface.curves.get(self._place)
+        return self._fit.resid + (in_fit(self._smooth.index) if in_fit else 0.0)
+
+    def _points(self, at: Any) -> tuple[pd.Index, Array]:
+        """Labels for some points, and the index there."""
+        seen, variable = self._smooth.index, self._variable
+        if variable is not None:
+            points = self._variable_values(at)
+            labels = at.index if isinstance(at, pd.DataFrame) else pd.Index(points, name=variable)
+            return labels, self._from_frame(Frame({variable: points}))
+        if self._index is not None and (isinstance(at, dict) or hasattr(at, "columns")):
+            frame = Frame(at)
+            return frame.labels, self._from_frame(frame)
+        if at is None and seen.shape[1] > 1:
+            at = thinned(np.unique(seen, axis=0), _GRID_POINTS)
+        points = _numbers(_across(seen) if at is None else at, seen.shape[1])
+        if seen.shape[1] > 1:
+            return pd.MultiIndex.from_arrays(points.T), points
+        return pd.Index(points[:, 0], name=self.name), points
+
+    def _variable_values(self, at: Any) -> Array:
+        assert self._variable is not None
+        if isinstance(at, dict) or hasattr(at, "columns"):
+            at = Frame(at).column(self._variable)
+        return _numbers(_across(self._raw[self._variable]) if at is None else at, 1)[:, 0]
+
+    def _from_frame(self, frame: Frame) -> Array:
+        assert self._index is not None
+        return self._index.new_values(frame)
+
+    def _inside(self, index: Array) -> Array:
+        return self._smooth.covers(index)
+
+    def _table(
+        self, estimate: pd.Series, index: Array, alpha: float, derivative: bool, scale: Any = 1.0
+    ) -> pd.DataFrame:
+        inside, errors = self._inside(index), self._fit.curve_errors(self._place)
+        se, half = np.full((2, len(index)), np.nan)
+        se[inside], df = errors.spread(index[inside], derivative)
+        se *= scale
+        half[inside] = critical_value(alpha, df) * se[inside]
+        values = estimate.to_numpy()
+        columns = {"estimate": values, "se": se, "lower": values - half, "upper": values + half}
+        return pd.DataFrame(columns, estimate.index)
+
+    def _need_one_variable(self, what: str) -> None:
+        if self._index is not None and len(self._index.factors) > 1:
+            variables = listing(self._index.variables)
+            raise SemiparError(f"{what} needs a curve in one variable; this one has {variables}.")
+
+
+def _across(values: Any) -> Array:
+    values = np.asarray(values, dtype=float)
+    return np.linspace(values.min(), values.max(), _GRID_POINTS)
+
+
+def _numbers(at: Any, columns: int) -> Array:
+    try:
+        points = np.array(at, dtype=float, ndmin=1)
+    except (ValueError, TypeError):
+        raise DataError(
+            "at must hold numbers: the points at which to evaluate the curve."
+        ) from None
+    if points.ndim == 1 and (columns == 1 or len(points) == columns):
+        points = points.reshape(-1, columns)
+    if points.shape[1:] != (columns,):
+        raise DataError(f"at must have {columns} column(s), but its shape is {points.shape}.")
+    return points

@@ -1,0 +1,91 @@
+"""Average marginal effects in a selection model, by moving one variable of the data at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array, chunks
+from semipar.errors import IdentificationError, shown
+from semipar.estimators.selection import SelectionFit
+from semipar.formula.design import Design
+from semipar.formula.frame import Frame
+from semipar.formula.values import Cells
+from semipar.inference.estimates import Estimates
+from semipar.results.prediction import Points
+
+_MOST_LEVELS = 50
+
+
+def average_effects(
+    design: Design, fit: SelectionFit, kind: str, read: Callable[[pd.DataFrame], Points]
+) -> tuple[list[str], Estimates]:
+    """The effects' names, and their estimates with delta-method errors."""
+    data = design.raw if kind == "probability" else design.raw.iloc[fit.step.observed]
+    weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.root_weights ** 2
+    weights = weights / weights.sum()
+
+    def average(variable: str, values: Any) -> Array:
+        """The mean prediction followed by its gradient, with one variable replaced."""
+        moved = data.copy(deep=False)
+        moved[variable] = values
+        points, total = read(moved), np.zeros(1)
+        for rows in chunks(len(data), 50_000):
+            part = points.part(rows)
+            total = total + weights[rows] @ np.column_stack(
+                [fit.predict(kind, *part), fit.gradient(kind, *part)]
+            )
+        return total
+
+    names, changes = [], []
+    for variable in _variables(design, fit, kind):
+        for name, change in _changes(design, data, variable, average):
+            names.append(name)
+            changes.append(change)
+    uncertainty = fit.uncertainty(kind)
+    table = np.reshape(changes, (len(names), 1 + len(uncertainty.coef)))
+    spread = uncertainty.combine(table[:, 1:])
+    return names, Estimates(table[:, 0], spread.known_root, spread.df)
+
+
+def _variables(design: Design, fit: SelectionFit, kind: str) -> list[str]:
+    """The data columns behind the terms that a kind of prediction uses."""
+    assert design.selection is not None
+    used: set[str] = set()
+    if kind != "probability":
+        places = fit.outcome.sample.linear.places[fit.outcome.surface.support]
+        used.update(*map(design.outcome.column_variables, places))
+        used.update(*(index.variables for index in design.outcome.indexes))
+    if kind != "unconditional":
+        places = fit.step.probit.sample.linear.places[fit.step.probit.layout.support]
+        used.update(*map(design.selection.column_variables, places))
+    return [name for name in design.raw.columns if name in used]
+
+
+def _changes(
+    design: Design, data: pd.DataFrame, variable: str, average: Callable[[str, Any], Array]
+) -> Iterator[tuple[str, Array]]:
+    assert design.selection is not None
+    cells = Cells(variable, data[variable], Frame(data), np.arange(len(data)))
+    values = cells.cleaned()
+    factors = (*design.outcome.factors, *design.selection.factors)
+    jumps = any(factor.jumps and variable in factor.variables for factor in factors)
+    if values.dtype == np.float64 and not jumps:
+        if values.isin([0, 1]).all():
+            yield variable, average(variable, 1.0) - average(variable, 0.0)
+        else:
+            step = 1e-5 * (values.std() or 1.0)
+            ahead, behind = (average(variable, values.to_numpy() + move) for move in (step, -step))
+            yield variable, (ahead - behind) / (2 * step)
+        return
+    if values.nunique() > _MOST_LEVELS:
+        raise IdentificationError(
+            f"{shown(variable)} enters through a category or a comparison, so it has no slope, "
+            f"and it has over {_MOST_LEVELS} values to compare. Put the category in the data as a "
+            "column, and use that in the formula."
+        )
+    base, *others = cells.levels(declared=True)
+    start = average(variable, base)
+    for level in others:
+        yield f"{variable}[T.{level}]", average(variable, level) - start

@@ -1,0 +1,88 @@
+"""Predictions with the uncertainty of their means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array, chunks
+from semipar.inference.estimates import Estimates, critical_value
+from semipar.results.coefficients import check_alpha
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Rows to predict at: their labels, which of them are complete, and the arrays of those."""
+
+    labels: pd.Index
+    complete: Array
+    matrix: Array
+    indexes: dict[int, Array]
+    #: The selection equation's columns, if the model has one.
+    selection: Array
+
+    def part(self, rows: slice) -> tuple[Array, Array, dict[int, Array]]:
+        """Some of the complete rows: selection columns, linear columns and indexes."""
+        indexes = {place: index[rows] for place, index in self.indexes.items()}
+        return self.selection[rows], self.matrix[rows], indexes
+
+    def spread(self, values: Array) -> pd.Series:
+        """Values for the complete rows, with NaN for the others."""
+        full = np.full(len(self.labels), np.nan)
+        full[self.complete] = values
+        return pd.Series(full, self.labels, copy=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """Predicted means with standard errors, named as in statsmodels."""
+
+    _mean: pd.Series
+    _se: pd.Series
+    _df: pd.Series
+
+    @classmethod
+    def build(
+        cls,
+        points: Points,
+        mean: pd.Series,
+        gradient: Callable[..., Array],
+        estimates: Estimates,
+        inside: Array,
+    ) -> "Prediction":
+        """Apply the delta method, a few rows at a time."""
+        se, df = np.empty((2, len(points.complete)))
+        for rows in chunks(len(se), 1000):
+            moves = gradient(*points.part(rows))
+            found = estimates.take(slice(moves.shape[1])).combine(moves)
+            # Each point's own degrees of freedom cost a pass over the influential rows.
+            found = found.with_own_df() if len(se) <= 10_000 else found
+            se[rows], df[rows] = found.se, found.df
+        return cls(mean, points.spread(np.where(inside, se, np.nan)), points.spread(df))
+
+    @property
+    def predicted_mean(self) -> pd.Series:
+        """The predictions."""
+        return self._mean.copy()
+
+    @property
+    def se_mean(self) -> pd.Series:
+        """Their standard errors; NaN beyond the range of a smoothed variable."""
+        return self._se.copy()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals for the means, in columns ``lower`` and ``upper``."""
+        check_alpha(alpha)
+        mean = self._mean.to_numpy()
+        half = critical_value(alpha, self._df.to_numpy()) * self._se.to_numpy()
+        return pd.DataFrame({"lower": mean - half, "upper": mean + half}, self._mean.index)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Columns ``mean``, ``mean_se``, ``mean_ci_lower`` and ``mean_ci_upper``."""
+        names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+        values = np.column_stack([self._mean, self._se, self.conf_int(alpha)])
+        return pd.DataFrame(values, self._mean.index, names)
+
+    def __repr__(self) -> str:
+        return repr(self.summary_frame())

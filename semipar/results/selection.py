@@ -1,0 +1,332 @@
+"""The results of selection models."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.arrays import Array
+from semipar.estimators.diagnostics import Diagnostics, diagnose
+from semipar.estimators.heckman import HeckmanFit
+from semipar.estimators.selection import SelectionFit
+from semipar.formula.design import Design
+from semipar.formula.frame import Frame
+from semipar.inference.estimates import Estimates
+from semipar.report import plots
+from semipar.report.render import Summary
+from semipar.report.table import Table
+from semipar.results import selection_tables, tables
+from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha, tidy_frame
+from semipar.results.effects import average_effects
+from semipar.results.prediction import Points, Prediction
+from semipar.results.regression import Results
+from semipar.sample import SELECTION_INDEX, SelectedSample
+from semipar.solvers.probit import mills
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProbitResults(Coefficients):
+    """The selection equation. After a Lasso it is the refit, given the terms selected."""
+
+    _design: Design
+    _fit: SelectionFit
+
+    @property
+    def model(self) -> ModelInfo:
+        """The formula, and the names of the indicator and the coefficients."""
+        return ModelInfo(self._design.formula, self._fit.step.probit.sample.name, list(self._names))
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows, selected or not."""
+        return self._fit.step.probit.sample.size
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood of the probit on its own."""
+        return self._fit.step.probit.loglik
+
+    @property
+    def selected(self) -> list[str]:
+        """The terms that the probit Lasso kept; all terms without a penalty."""
+        return list(self._fit.chosen or self._fit.step.probit.names)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The coefficient table."""
+        check_alpha(alpha)
+        return Summary([self._table(alpha)])
+
+    def _table(self, alpha: float) -> Table:
+        sample = self._fit.step.probit.sample
+        notes = tables.left_out(sample.linear.omitted)
+        if self._fit.chosen is not None:
+            notes.append(
+                f"Refitted on the terms that a plug-in Lasso kept, of {sample.linear.count:,}. "
+                "These standard errors take that choice as given."
+            )
+        title = f"Selection equation: probit for {sample.name}"
+        return tables.coefficients(self._names, self._all, alpha, title, notes=notes)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        probit = self._fit.step.probit
+        return ("Intercept",) * probit.layout.intercept + probit.names
+
+    def _compute(self, positions: Array) -> Estimates:
+        return self._fit.selection.take(positions)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectionResults(Results):
+    """A fitted selection model. ``smooth()`` is the selection-bias curve, in the probit's index."""
+
+    _both: SelectionFit
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows, selected or not."""
+        return self.selection.nobs
+
+    @property
+    def nobs_selected(self) -> int:
+        """The number of rows in the outcome equation."""
+        return self._fit.sample.size
+
+    @property
+    def selection(self) -> ProbitResults:
+        """The selection equation."""
+        return ProbitResults(self._design, self._both)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """The selection diagnostics."""
+        return diagnose(self._both)
+
+    def predict(self, new: Any = None, kind: str = "conditional") -> pd.Series:
+        """Predict the outcome, or selection.
+
+        Parameters
+        ----------
+        new : frame, optional
+            By default the rows of the outcome equation, or all rows for ``"probability"``.
+        kind : {"conditional", "probability", "unconditional", "not-selected"}
+            The outcome given selection; the probability of selection; the outcome in the whole
+            population; the outcome given no selection. The last two need :func:`semipar.heckman`.
+        """
+        return self._predict_kind(self._points_for(new, kind), kind)
+
+    def get_prediction(self, new: Any = None, kind: str = "conditional") -> Prediction:
+        """The same as :meth:`predict`, with standard errors that carry both equations' errors."""
+        points, both = self._points_for(new, kind), self._both
+        indexes = {} if kind == "probability" else points.indexes
+        if kind != "probability" and not isinstance(both, HeckmanFit):
+            indexes = {**indexes, SELECTION_INDEX: both.index(points.selection)[1]}
+        mean, inside = self._predict_kind(points, kind), self._inside(indexes, len(points.complete))
+        gradient = partial(both.gradient, kind)
+        return Prediction.build(points, mean, gradient, both.uncertainty(kind), inside)
+
+    def marginal_effects(self, kind: str = "conditional", alpha: float = 0.05) -> pd.DataFrame:
+        """Average marginal effects of the data's variables, through every term that uses them.
+
+        Parameters
+        ----------
+        kind : {"conditional", "probability", "unconditional", "not-selected"}
+            As for :meth:`predict`. Effects on the probability are averaged over all rows, and the
+            others over the rows of the outcome equation. Unlike its level, the unconditional
+            outcome's effects are identified in every model.
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As :meth:`tidy`. For a dummy or a category, the change from the first level.
+        """
+        self._both.check_kind(kind, level=False)
+        read = partial(self._read, kind=kind)
+        names, estimates = average_effects(self._design, self._both, kind, read)
+        return tidy_frame(estimates, pd.Index(names, name="variable"), alpha)
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw the bias curve against the Mills ratio, and the overlap of the index.
+
+        Parameters
+        ----------
+        ax : two matplotlib Axes, optional
+        **options
+            As for :meth:`Curve.plot`.
+
+        Returns
+        -------
+        matplotlib Figure
+        """
+        axes, probit, curve = plots.panels(2, ax), self._both.step.probit, self.smooth()
+        curve.plot(axes[0], **options).set_ylabel("selection bias, centred")
+        if not isinstance(self._both, HeckmanFit):
+            index = np.sort(self._fit.sample.indexes[SELECTION_INDEX][:, 0])
+            ratio = mills(index) - mills(index).mean()
+            nearest = ratio * (ratio @ curve.predict(index).to_numpy()) / (ratio @ ratio)
+            plots.reference_line(axes[0], index, nearest, "nearest multiple of the Mills ratio")
+        chosen = probit.sample.response == 1
+        return plots.overlap(axes[1], probit.index[chosen], probit.index[~chosen]).figure
+
+    @property
+    def _input(self) -> SelectedSample:
+        outcome, step = self._fit.sample, self._both.step
+        outcome = replace(outcome, smooths=outcome.smooths[:-1])
+        return SelectedSample(outcome, step.probit.sample, step.observed, self._design.excluded)
+
+    def _tables(self, alpha: float) -> list[Table]:
+        design = self._design
+        assert design.selection_rows is not None
+        title, facts = self._heading()
+        facts = [
+            ("Formula", tables.formula(design)),
+            ("Rows", tables.rows_used(design.selection_rows)),
+            ("Outcome rows", tables.rows_used(design.rows, "selected and used")),
+            *facts,
+        ]
+        return [
+            Table(facts, title=title),
+            *self._estimate_tables(alpha, f"Outcome equation: {self._fit.sample.name}"),
+            self.selection._table(alpha),
+            selection_tables.diagnostics(self.diagnostics, self._both),
+        ]
+
+    def _heading(self) -> tuple[str, list[tuple[str, str]]]:
+        *facts, (label, errors) = tables.method(self._design, self._fit, self.selected)
+        return "Semiparametric selection model", [
+            *facts,
+            (label, f"{errors}, with the probit's error"),
+        ]
+
+    def _points_for(self, new: Any, kind: str) -> Points:
+        self._both.check_kind(kind)
+        if new is not None:
+            return self._read(new, kind)
+        columns = self._both.step.probit.sample.linear.matrix
+        if kind != "probability":
+            return replace(self._points(None), selection=columns[self._both.step.observed])
+        assert self._design.selection_rows is not None
+        return Points(
+            self._design.selection_rows.labels, np.arange(len(columns)), columns, {}, columns
+        )
+
+    def _read(self, new: Any, kind: str) -> Points:
+        """New rows need only the variables that the kind of prediction uses."""
+        design, frame, probit = self._design, Frame(new), self._both.step.probit
+        assert design.selection is not None
+        first = None if kind == "unconditional" else design.selection.new_reading(frame)
+        second = None if kind == "probability" else design.outcome.new_reading(frame)
+        rows = np.arange(len(frame))
+        for reading in filter(None, (first, second)):
+            rows = reading.complete(rows)
+        selection, indexes = np.zeros((len(rows), probit.sample.linear.count)), {}
+        if first:
+            selection = design.selection.new_arrays(first, rows, probit.sample.linear.places)[0]
+        matrix = selection
+        if second:
+            matrix, indexes = design.outcome.new_arrays(
+                second, rows, self._fit.sample.linear.places
+            )
+        return Points(frame.labels, rows, matrix, indexes, selection)
+
+    def _predict_kind(self, points: Points, kind: str) -> pd.Series:
+        if not len(points.complete):
+            return points.spread(np.empty(0))
+        return points.spread(self._both.predict(kind, *points.part(slice(None))))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeckmanResults(SelectionResults):
+    """A fitted Heckman model. ``params`` is the outcome equation."""
+
+    _both: HeckmanFit
+
+    @property
+    def rho(self) -> float:
+        """The correlation of the two equations' errors, within [-1, 1]."""
+        return self._both.rho
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of the outcome's error."""
+        return self._both.sigma
+
+    @property
+    def intercept(self) -> float:
+        """The outcome equation's intercept."""
+        return float(self.params.get("Intercept", 0.0))
+
+    @property
+    def llf(self) -> float | None:
+        """The maximised log-likelihood; ``None`` for the two-step estimator."""
+        return self._both.maxima[0].loglik if self._both.maxima else None
+
+    @property
+    def maxima(self) -> list["LocalMaximum"]:
+        """Every maximum that the search found, highest first; empty for the two-step estimator."""
+        names, selection = list(self._names), list(self.selection._names)
+        found = []
+        for maximum in self._both.maxima:
+            estimates = maximum.estimates
+            outcome = estimates.take(np.array(self._joint_positions))
+            first = estimates.take(slice(-2 - len(selection), -2))
+            found.append(
+                LocalMaximum(
+                    maximum.loglik,
+                    *map(float, (*estimates.coef[:-3:-1], *estimates.se[:-3:-1])),
+                    *(pd.Series(v, names, copy=True) for v in (outcome.coef, outcome.se)),
+                    *(pd.Series(v, selection, copy=True) for v in (first.coef, first.se)),
+                )
+            )
+        return found
+
+    @property
+    def _joint_positions(self) -> list[int]:
+        linear = self._fit.refit.layout.linear
+        return [0] * self._fit.refit.layout.intercept + list(range(linear.start, linear.stop))
+
+    def _heading(self) -> tuple[str, list[tuple[str, str]]]:
+        both = self._both
+        errors = tables.standard_errors(self._design, self._fit.covariance)
+        facts = [("Errors", selection_tables.errors_fact(both))]
+        if both.maxima:
+            beyond = ""
+            if both.boundary is not None:
+                beyond = (
+                    f". It rises higher still towards rho = {both.boundary:g}, where no standard "
+                    "errors are valid: compare the two-step estimate"
+                )
+            facts.append(("Log-likelihood", f"{both.maxima[0].loglik:.3f}{beyond}"))
+        facts += [("Weights", self._design.weights)] if self._design.weights else []
+        facts.append(("Standard errors", errors + ", with the probit's error" * (not both.maxima)))
+        return (
+            f"Heckman selection model, {'maximum likelihood' if both.maxima else 'two-step'}",
+            facts,
+        )
+
+    def _tables(self, alpha: float) -> list[Table]:
+        found = super()._tables(alpha)
+        if len(self._both.maxima) > 1:
+            found.insert(
+                -1, selection_tables.maxima(self._both, list(self._names), self._joint_positions)
+            )
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMaximum:
+    """One maximum of Heckman's likelihood, with the standard errors that hold there."""
+
+    llf: float
+    rho: float
+    sigma: float
+    rho_se: float
+    sigma_se: float
+    params: pd.Series
+    bse: pd.Series
+    selection_params: pd.Series
+    selection_bse: pd.Series

@@ -1,0 +1,183 @@
+"""The tables and sentences that summaries are made of."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.estimators.fit import Fit
+from semipar.formula.design import Design, Rows
+from semipar.inference.covariance import Covariance
+from semipar.inference.estimates import Estimates
+from semipar.penalty.rules import RULE_NAMES
+from semipar.report.table import Table, number, pvalue, statistic
+from semipar.sample import SELECTION_INDEX, Smooth
+
+_MOST_NAMES = 8
+
+
+def names_in_words(names: Sequence[str]) -> str:
+    """The first few names, and a count of the rest."""
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def formula(design: Design) -> str:
+    """The formula on one line, without the middle if it is very long."""
+    text = " ".join(design.formula.split())
+    return text if len(text) <= 400 else f"{text[:120]} [...] {text[-120:]}"
+
+
+def title(fit: Fit) -> str:
+    """What kind of model it is."""
+    if len(fit.sample.smooths) > 1 or (fit.lasso and fit.lasso.curves is not None):
+        return "Sparse additive model" if fit.lasso else "Additive model"
+    if fit.sample.smooths:
+        return "Partially linear model"
+    return "Linear model after Lasso selection" if fit.lasso else "Linear model"
+
+
+def rows_used(rows: Rows, verb: str = "used") -> str:
+    """How many rows there are, and why others were dropped."""
+    if not rows.dropped:
+        return f"{len(rows.labels):,} {verb}"
+    reasons = names_in_words([f"{count:,} {reason}" for reason, count in rows.dropped.items()])
+    return f"{len(rows.labels):,} {verb}; {sum(rows.dropped.values()):,} dropped ({reasons})"
+
+
+def standard_errors(design: Design, covariance: Covariance) -> str:
+    """The kind of standard errors."""
+    if covariance.kind == "nonrobust":
+        return "classical (nonrobust)"
+    if covariance.clusters is None:
+        return f"robust to heteroskedasticity ({covariance.kind})"
+    count = covariance.cluster_count
+    return f"clustered by {design.cluster} ({covariance.kind}); {count:,} clusters, t({count - 1})"
+
+
+def method(design: Design, fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
+    """The smoother, the penalty, the weights and the standard errors."""
+    facts, smooths = [], fit.sample.smooths
+    if smooths and fit.smoother:
+        tuning = f", {fit.curve(smooths[0].place).tuning}" if len(smooths) == 1 else ""
+        facts.append(("Smoother", fit.smoother + tuning))
+    if fit.lasso is None:
+        facts.append(("Penalty", "none"))
+    else:
+        grouped = fit.lasso.curves is not None
+        total = fit.sample.linear.count + len(smooths) * grouped
+        words = f"{RULE_NAMES[fit.lasso.rule]}, lambda = {number(fit.lasso.level)}"
+        kind = "group Lasso" if grouped else "Lasso"
+        facts.append(("Penalty", f"{kind}, {words}; keeps {len(selected):,} of {total:,} terms"))
+        how = "double selection with plug-in penalties"
+        facts.append(("Inference", f"debiased curves; else {how}" if fit.debiased else how))
+    if design.weights:
+        facts.append(("Weights", design.weights))
+    return [*facts, ("Standard errors", standard_errors(design, fit.covariance))]
+
+
+def left_out(omitted: Mapping[str, str]) -> list[str]:
+    """A note for each reason why terms were left out."""
+    by_reason = defaultdict(list)
+    for name, reason in omitted.items():
+        by_reason[reason].append(name)
+    notes = [
+        f"Left out {names_in_words(names)}: {'each' if len(names) > 1 else 'it'} {reason}."
+        for reason, names in by_reason.items()
+    ]
+    more = [f"More were left out: {len(omitted):,} in all, listed in omitted."]
+    return notes if len(notes) <= _MOST_NAMES else notes[:_MOST_NAMES] + more
+
+
+def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None) -> list[str]:
+    """What a reader should know about the coefficient table."""
+    notes, places = [], fit.sample.indexes
+    if plain is not None and len(plain):
+        parts = ["each curve as a straight line"] * bool(places.keys() - {SELECTION_INDEX})
+        parts += ["no correction for selection"] * (SELECTION_INDEX in places)
+        notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
+    if hidden:
+        notes.append(
+            f"{hidden:,} more coefficients are in params. Each p-value is for a term chosen in "
+            "advance, not adjusted for the Lasso's search among all of them."
+        )
+    if design.outcome.too_discrete:
+        names = names_in_words(design.outcome.too_discrete)
+        notes.append(f"Entered linearly (categories, or under 10 distinct values): {names}.")
+    return notes + left_out(fit.sample.linear.omitted)
+
+
+def coefficients(
+    names: Sequence[str],
+    estimates: Estimates,
+    alpha: float,
+    title: str = "",
+    plain: Array | None = None,
+    notes: Sequence[str] = (),
+) -> Table:
+    """Estimates with their tests and intervals, and least squares beside them."""
+    letter = "z" if np.isinf(estimates.df).all() else "t"
+    header = [
+        "",
+        "coef",
+        "std err",
+        letter,
+        f"P>|{letter}|",
+        f"[{alpha / 2:g}",
+        f"{1 - alpha / 2:g}]",
+    ]
+    lower, upper = estimates.interval(alpha)
+    columns = [
+        names,
+        map(number, estimates.coef),
+        map(number, estimates.se),
+        map(statistic, estimates.tvalues),
+        map(pvalue, estimates.pvalues),
+        map(number, lower),
+        map(number, upper),
+    ]
+    if plain is not None:
+        header.append("OLS")
+        columns.append(["" if np.isnan(value) else number(value) for value in plain])
+    notes, unknown = list(notes), np.isnan(estimates.coef)
+    if unknown.any():
+        notes.append(
+            f"No estimate for {names_in_words(np.array(names)[unknown].tolist())}: a combination "
+            "of other terms, from which it cannot be told apart."
+        )
+    if (blind := np.isnan(estimates.se) & ~unknown).any():
+        notes.append(
+            f"No standard error for {names_in_words(np.array(names)[blind].tolist())}: it rests on "
+            "a single row or cluster, whose residual is zero by construction."
+        )
+    rows = list(zip(*columns, strict=True))
+    return Table(rows, header if rows else (), title, notes=notes)
+
+
+def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
+    """Each curve's degrees of freedom and its two tests."""
+    own = [smooth for smooth in fit.sample.smooths if smooth.place != SELECTION_INDEX]
+    searched = len(own) > 1 and (len(shown) < len(own) or not all(s.typed for s in own))
+    rows = []
+    for smooth in shown:
+        edf = fit.curve(smooth.place).edf
+        row = [smooth.label, "n/a" if np.isnan(edf) else f"{edf:.1f}"]
+        for hypothesis in ("zero", "linear"):
+            test = fit.tested_curve(smooth.place).test(hypothesis)
+            adjusted = np.minimum(test.pvalue * (len(own) if searched else 1), 1.0)
+            row += [statistic(test.statistic), pvalue(adjusted)]
+        rows.append(row)
+    notes = ["A small p rejects that the curve is zero, or that it is a straight line."]
+    if searched:
+        notes.append(
+            f"These p-values are multiplied by {len(own):,}, the number of curves (Bonferroni)."
+        )
+    elif len(own) > 1:
+        notes.append("These p-values are for one curve at a time, with no adjustment.")
+    if len(shown) < len(own):
+        notes.append(f"{len(own) - len(shown):,} curves were not selected; smooth(name) gives any.")
+    if any("n/a" in row[2:] for row in rows):
+        notes.append("n/a: the curve is a line by design, or too few rows or clusters inform it.")
+    header = ["curve", "edf", "F (zero)", "p", "F (linear)", "p"]
+    return Table(rows, header if rows else (), notes=notes)

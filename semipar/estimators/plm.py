@@ -12,7 +12,6 @@ from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
 from semipar.inference.covariance import Covariance, regression_estimates
 from semipar.inference.double_selection import DoubleSelection, Projected
-from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
@@ -60,13 +59,8 @@ def fit_plm(
     chosen = _on(sample, bases, _support(sample, lasso))
     fit = refitted(chosen, smoother, covariance, index_step)
     # Inference always uses the plug-in support: rules that aim at prediction select noise.
-    outcome = Layout(bases, np.flatnonzero(support))
-    return replace(
-        fit,
-        lasso=lasso,
-        coefficients=DoubleSelection(sample, projected, support, covariance),
-        curves=GroupSelection(sample, series, bases, outcome, None, covariance),
-    )
+    inference = DoubleSelection(sample, projected, support, covariance, series, bases)
+    return replace(fit, lasso=lasso, coefficients=inference, curves=inference)
 
 
 def series_for(smoother: Smoother) -> Series:

@@ -201,7 +201,7 @@ def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
         # The score takes the residual's place in the loadings.
         score = weights * derivatives(index, _signs(sample))[1]
         loadings = plugin.loadings(score[None], len(support))[0]
-        found = np.flatnonzero(solver.solve(level * loadings, 1e-5))
+        found = np.flatnonzero(solver.solve(level * loadings, 1e-8))
         if found.tobytes() in seen:
             break
         seen.append(found.tobytes())

@@ -1,15 +1,20 @@
 """Bias-corrected coefficients after a Lasso: least squares on two selections of controls."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
 from semipar.inference.covariance import Covariance, regression_estimates
+from semipar.inference.curves import SeriesCurve
 from semipar.inference.estimates import Estimates, Influence
+from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample
+from semipar.smoothers.bases import Basis
+from semipar.smoothers.series import Series
 from semipar.solvers.least_squares import gather_stack, orthonormal_stack, project_stack
 
 
@@ -40,6 +45,8 @@ class DoubleSelection:
     #: A mask of the columns that the plug-in Lasso keeps for the outcome, and the focus.
     support: Array
     covariance: Covariance
+    series: Series
+    bases: Mapping[int, Basis]
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients of some columns; -1 stands for the intercept."""
@@ -58,6 +65,19 @@ class DoubleSelection:
                 parts.append(self._batch(np.array([column]), mask[None], self._span_of(others)))
         found = np.concatenate(order)
         return Estimates.stack(parts).take(np.argsort(found)[np.argsort(np.argsort(columns))])
+
+    def curve(self, place: int) -> SeriesCurve:
+        """A curve. Any bias in a selected coefficient would pass into it, so their controls join."""
+        controls = self.support.copy()
+        plugin = Plugin(self.projected.columns, self.sample.clusters)
+        for _, nodewise in plugin.nodewise(np.flatnonzero(self.support)):
+            controls |= nodewise.any(axis=0)
+        controls = controls if controls.sum() < self.sample.size / 2 else self.support
+        outcome = Layout(self.bases, np.flatnonzero(controls))
+        selection = GroupSelection(
+            self.sample, self.series, self.bases, outcome, None, self.covariance
+        )
+        return selection.curve(place)
 
     def _span_of(self, support: Array) -> Array:
         rows = orthonormal_stack(self.projected.columns[support][None])[0]

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, row_norms
+from semipar.arrays import Array, chunks
 from semipar.errors import ConvergenceError
 from semipar.solvers.lasso import Lasso
 from semipar.solvers.newton import Ascent, maximise
 
-#: The largest violation of the optimality conditions, as a share of the penalty.
-_LASSO_TOLERANCE = 1e-7
+#: The duality gap, of the likelihood's quadratic model, that ends a fit.
+_LASSO_TOLERANCE = 1e-11
 
 
 def log_cdf_and_mills(index: Array) -> tuple[Array, Array]:
@@ -78,7 +78,7 @@ class ProbitLasso:
     def solve(self, penalties: Array, tolerance: float = _LASSO_TOLERANCE) -> Array:
         """The coefficients at one penalty for each column."""
         for _ in range(200):
-            if _violation(self._score, self.coef, penalties) <= tolerance:
+            if _gap(self._score, self.coef, penalties) <= tolerance:
                 return self.coef.copy()
             pull = np.where(self.coef != 0, np.inf, np.abs(self._score) / penalties)
             room = min(2 * np.count_nonzero(self.coef) + 10, np.count_nonzero(pull > 0.9))
@@ -99,13 +99,12 @@ class ProbitLasso:
             response = self._index + self._slope / curvature
             centre = response @ share
             target = (response - centre) * root
-            # A gap is of the order of the penalty term times the violation that remains.
-            gap = 0.1 * tolerance * penalties.min() ** 2 * len(root) / row_norms(target) ** 2
-            coef = Lasso((columns - means[:, None]) * root).solve(
-                target[None, None], penalties[None], self.coef[working][None, None], max(gap, 1e-14)
-            )[0, 0]
+            inner = 0.1 * tolerance / max(np.mean(target**2), tolerance)
+            solver = Lasso((columns - means[:, None]) * root)
+            start = self.coef[working][None, None]
+            coef = solver.solve(target[None, None], penalties[None], start, inner)[0, 0]
             self._step(working, penalties, coef, centre - means @ coef, columns)
-            if _violation(columns @ self._slope, self.coef[working], penalties) <= tolerance:
+            if _gap(columns @ self._slope, self.coef[working], penalties) <= tolerance:
                 return
 
     def _step(
@@ -129,6 +128,7 @@ class ProbitLasso:
         self._slope, self._curvature = self._weights * slope, self._weights * curvature
 
 
-def _violation(score: Array, coef: Array, penalties: Array) -> float:
-    pull = score / penalties
-    return np.where(coef == 0, np.abs(pull) - 1, np.abs(pull - np.sign(coef))).max(initial=0.0)
+def _gap(score: Array, coef: Array, penalties: Array) -> float:
+    """The Lasso's duality gap, with one for the loss: the scaled score has variance one."""
+    strongest = np.max(np.abs(score) / penalties, initial=1.0)
+    return 0.5 * (1 - 1 / strongest) ** 2 + penalties @ np.abs(coef) - score @ coef / strongest

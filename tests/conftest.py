@@ -1,0 +1,48 @@
+import json
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+import semipar
+
+matplotlib.use("Agg")
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def wages():
+    return semipar.datasets.load("wage1")
+
+
+@pytest.fixture
+def mroz():
+    return semipar.datasets.load("mroz")
+
+
+@pytest.fixture
+def houses():
+    return semipar.datasets.load("hprice3")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Loads a case of R's answers, with its data."""
+    if not REFERENCE.is_dir():
+        pytest.skip("R's reference values are not beside this checkout")
+    cases = json.loads((REFERENCE / "reference.json").read_text())["cases"]
+
+    def load(name):
+        data = pd.read_csv(REFERENCE / cases[name]["data"])
+        for column, expression in cases[name].get("assign", {}).items():
+            data[column] = data.eval(expression).astype(float)
+        return cases[name], data
+
+    return load

@@ -1,0 +1,39 @@
+"""Simulated frames with a known truth."""
+
+import numpy as np
+import pandas as pd
+
+
+def partially_linear(seed=0, rows=300, columns=4):
+    """Y = x0 - 0.5 x1 + sin(2 g) + noise, with x0 confounded with g and x1."""
+    generator = np.random.default_rng(seed)
+    g, x = generator.uniform(-2, 2, rows), generator.standard_normal((rows, columns))
+    x[:, 0] += np.sin(2 * g) + 0.5 * x[:, 1]
+    y = x[:, 0] - 0.5 * x[:, 1] + np.sin(2 * g) + generator.standard_normal(rows) * 0.7
+    return pd.DataFrame(
+        np.column_stack([y, g, x]), columns=["y", "g", *(f"x{j}" for j in range(columns))]
+    )
+
+
+def with_groups(data, seed=0, clusters=30):
+    generator = np.random.default_rng(seed)
+    rows = len(data)
+    return data.assign(
+        w=generator.uniform(0.5, 3, rows), firm=generator.integers(clusters, size=rows)
+    )
+
+
+SELECTION = "y ~ x0 + x1 | select(d ~ x0 + x1 + z)"
+
+
+def selected(seed=0, rows=600, rho=0.6):
+    """Y = 1 + x0 + 0.5 x1 + noise, seen where 0.3 + 0.8 x0 + z + a correlated error is positive."""
+    x0, x1, z, first, other = np.random.default_rng(seed).standard_normal((5, rows))
+    d = 0.3 + 0.8 * x0 + z + first > 0
+    y = 1 + x0 + 0.5 * x1 + rho * first + np.sqrt(1 - rho**2) * other
+    return pd.DataFrame({"y": np.where(d, y, np.nan), "d": d * 1, "x0": x0, "x1": x1, "z": z})
+
+
+def binomial_margin(runs, chance=0.95):
+    """Three and a half standard errors of a share."""
+    return 3.5 * np.sqrt(chance * (1 - chance) / runs)

@@ -1,0 +1,168 @@
+"""The partially linear model against statsmodels and against a known truth."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from samples import partially_linear, with_groups
+from scipy import linalg
+
+import semipar
+from semipar.smoothers import Series
+
+KNOTS = Series(knots=[-1, 0, 1])
+SPLINE = "y ~ x0 + x1 + bs(g, knots=[-1, 0, 1])"
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"])
+def test_every_covariance(cov_type, weights):
+    data = with_groups(partially_linear())
+    ours = (
+        {"cov_type": "HC1", "cluster": "firm"} if cov_type == "cluster" else {"cov_type": cov_type}
+    )
+    result = semipar.plm("y ~ x0 + x1 | s(g)", data, smoother=KNOTS, weights=weights, **ours)
+    extra = {"cov_kwds": {"groups": data["firm"]}} if cov_type == "cluster" else {}
+    model = smf.wls(SPLINE, data, weights=data[weights] if weights else 1.0)
+    expected, names = model.fit(cov_type=cov_type, use_t=True, **extra), ["x0", "x1"]
+    for name in ("params", "bse", "tvalues", "pvalues"):
+        assert_allclose(getattr(result, name), getattr(expected, name)[names], rtol=1e-7)
+    assert_allclose(result.conf_int(0.1), expected.conf_int(0.1).loc[names])
+    assert_allclose(result.cov_params(), expected.cov_params().loc[names, names])
+    assert_allclose(result.resid, expected.resid, atol=1e-10)
+    for name in ("rsquared", "rsquared_adj", "scale"):
+        assert_allclose(getattr(result, name), getattr(expected, name))
+    ours, theirs = result.get_prediction(data[:9]), expected.get_prediction(data[:9])
+    assert_allclose([ours.predicted_mean, ours.se_mean], [theirs.predicted_mean, theirs.se_mean])
+    assert_allclose(result.t_test("x0 = -2 * x1").pvalue, expected.t_test("x0 = -2 * x1").pvalue)
+    joint = "x0 = 1, x1 = -0.5"
+    assert_allclose(result.wald_test(joint).pvalue, expected.f_test(joint).pvalue)
+
+
+@pytest.mark.parametrize("clusters", [8, 150])
+@pytest.mark.parametrize(("cov_type", "power"), [("HC2", -0.5), ("HC3", -1)])
+def test_leverage_adjusted_clusters(clusters, cov_type, power):
+    data = with_groups(partially_linear(), clusters=clusters)
+    columns = sm.add_constant(data[["x0", "x1"]]).to_numpy()
+    pull = np.linalg.pinv(columns)
+    resid, cov = data["y"].to_numpy() - columns @ pull @ data["y"], 0
+    for rows in data.groupby("firm").indices.values():
+        rest = np.eye(len(rows)) - columns[rows] @ pull[:, rows]
+        score = pull[:, rows] @ linalg.fractional_matrix_power(rest, power).real @ resid[rows]
+        cov += np.outer(score, score)
+    result = semipar.plm("y ~ x0 + x1", data, cluster="firm", cov_type=cov_type)
+    assert_allclose(result.cov_params(), cov, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "educ * C(numdep > 1)",
+        "0 + educ + C(female)",
+        "C(smsa) / educ",
+        "(educ + exper + female) ** 2",
+        "C(south):C(female)",
+    ],
+)
+def test_linear_formulas(wages, formula):
+    result, expected = (
+        semipar.plm(f"lwage ~ {formula}", wages),
+        smf.ols(f"lwage ~ {formula}", wages).fit(),
+    )
+    assert len(result.params) == len(expected.params)
+    assert_allclose(result.predict(wages[:20]), expected.fittedvalues[:20])
+
+
+def test_classical_curve_tests_are_f_tests():
+    data = partially_linear()
+    curve = semipar.plm("y ~ x0 + x1 | s(g)", data, smoother=KNOTS, cov_type="nonrobust").smooth()
+    for hypothesis, null in (("zero", "y ~ x0 + x1"), ("linear", "y ~ x0 + x1 + g")):
+        expected = smf.ols(SPLINE, data).fit().compare_f_test(smf.ols(null, data).fit())
+        test = curve.test(hypothesis)
+        assert_allclose([test.statistic, test.pvalue, test.df_num], expected, rtol=1e-6)
+
+
+def test_spline_grows_for_a_wiggly_curve(generator):
+    g = generator.uniform(0, 1, 2000)
+    data = {"g": g, "y": np.sin(40 * g) + 0.3 * generator.standard_normal(2000)}
+    curve = semipar.plm("y ~ s(g)", data).smooth()
+    assert curve.edf > 25
+    assert np.std(curve.predict(g) - np.sin(40 * g)) < 0.07
+
+
+def test_curve_is_stated_in_the_units_of_its_column():
+    data = partially_linear().assign(size=lambda frame: np.exp(frame["g"]))
+    plain, logged = (semipar.plm(f"y ~ x0 | s({g})", data).smooth() for g in ("g", "log(size)"))
+    at = np.array([-1.0, 0.3])
+    assert_allclose(logged.conf_int(np.exp(at)), plain.conf_int(at))
+    assert_allclose(
+        logged.derivative(np.exp(at)) * np.exp(at)[:, None], plain.derivative(at), rtol=1e-4
+    )
+    steps = (plain.predict(at + 1e-4).to_numpy() - plain.predict(at - 1e-4).to_numpy()) / 2e-4
+    assert_allclose(plain.derivative(at)["estimate"], steps, rtol=1e-5)
+    assert abs(plain.predict(data["g"]).mean()) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cluster": "firm"}, {"weights": "w", "cov_type": "HC3"}], ids=str
+)
+def test_wide_coefficient_is_least_squares_on_both_selections(options):
+    data = with_groups(partially_linear(rows=200, columns=150))
+    result = semipar.plm("y ~ . - w - firm | s(g)", data, smoother=KNOTS, **options)
+    assert result.selected == ["x0", "x1"]
+    # x7 is independent of the rest, so its nodewise Lasso adds nothing.
+    narrow = semipar.plm("y ~ x0 + x1 + x7 | s(g)", data, smoother=KNOTS, **options)
+    assert_allclose(result.tidy().loc["x7"], narrow.tidy().loc["x7"], rtol=1e-7)
+    assert_allclose(result.tidy(terms=["x9", "x0"]), result.tidy().loc[["x9", "x0"]])
+    refit = semipar.plm("y ~ x0 + x1 | s(g)", data, smoother=KNOTS, **options)
+    assert_allclose(result.post_lasso_params[:2], refit.params)
+    assert_allclose(result.predict(data), refit.fittedvalues)
+    assert_allclose(result.cov_params().iloc[:2, :2], refit.cov_params(), rtol=1e-7)
+
+
+def test_cross_validation_keeps_its_path():
+    result = semipar.plm("y ~ . | s(g)", partially_linear(rows=120, columns=200), penalty="cv")
+    assert result.cv_error["error"].idxmin() == result.penalty_level
+    assert {"x0", "x1"} <= set(result.selected)
+    assert (result.path.iloc[0].abs() < 1e-12).all()
+
+
+def test_a_wide_summary_shows_focus_and_selected_rows():
+    text = str(semipar.plm("y ~ . | s(g)", partially_linear(rows=150, columns=300), focus=["x77"]))
+    assert [line.split()[0] for line in text.splitlines() if line[:1] == "x"] == ["x0", "x1", "x77"]
+    assert "297 more" in text
+
+
+def test_results_cannot_be_changed(wages):
+    result = semipar.plm("lwage ~ educ | s(exper)", wages)
+    before = str(result)
+    for name in ("params", "bse", "resid", "fittedvalues"):
+        values = getattr(result, name)
+        values *= 100
+    with pytest.raises(AttributeError):
+        result.params = 0
+    assert str(result) == before == str(pickle.loads(pickle.dumps(result)))
+
+
+def test_a_narrow_fit_loads_nothing_heavy():
+    script = (
+        "import sys, semipar; str(semipar.plm('lwage ~ educ | s(exper)', semipar.datasets.load('wage1')));"
+        "print([name for name in ('numba', 'statsmodels', 'matplotlib', 'joblib') if name in sys.modules])"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+        == "[]\n"
+    )
+
+
+@pytest.mark.parametrize(("name", "rows"), [("wage1", 526), ("mroz", 753), ("hprice3", 321)])
+def test_datasets(name, rows):
+    assert isinstance(semipar.datasets.load(name), pd.DataFrame)
+    assert len(semipar.datasets.load(name)) == rows
+    assert str(rows) in semipar.datasets.describe(name)

@@ -126,9 +126,9 @@ def default_table(options):
         notes += failed
     notes.append(
         f"{options.runs} runs. Coverage is {min(coverage):.3f} to {max(coverage):.3f}, and "
-        f"{np.mean(coverage):.3f} on average; {np.sum(np.array(coverage) < 0.92)} of the 72 cells are "
-        f"under 0.92. The ratio of median lengths is {np.median(ratios):.2f} in the median cell and "
-        f"at most {max(ratios):.2f}. Simultaneous bands cover {min(bands):.3f} to {max(bands):.3f}."
+        f"{np.mean(coverage):.3f} on average; {np.sum(np.array(coverage) < 0.92)} of the 72 cells "
+        f"are under 0.92. The ratio of median lengths is {np.median(ratios):.2f} in the median "
+        f"cell and at most {max(ratios):.2f}. Bands cover {min(bands):.3f} to {max(bands):.3f}."
     )
     publish("additive default", HEADER, rows, options, notes)
 

@@ -55,7 +55,8 @@ def table_one(options):
         # The paper's own 100 runs have a Monte Carlo error too.
         error = ours["mean_se"] * np.sqrt(1 + ours["runs"] / 100)
         apart += [
-            f"{column} in {label}" for column in ours.index[abs(ours["mean"] - printed) > 2 * error]
+            f"{column} in {label}"
+            for column in ours.index[abs(ours["mean"] - np.array(printed)) > 2 * error]
         ]
         l2 = default.loc["l2", "mean"]
         covers = (f"{value:.3f}" for value in default["coverage"].drop("l2"))

@@ -210,7 +210,7 @@ def _caller_scope() -> Mapping[str, Any]:
 def _cov_type(given: str | None, default: str) -> str:
     if given in ("cluster", "robust"):
         raise SemiparError(
-            f'cov_type="{given}" is not known. Use "HC0" to "HC3", and cluster="column" for clusters.'
+            f'cov_type="{given}" is not known. Use "HC0" to "HC3"; for clusters, cluster="name".'
         )
     check_choice("cov_type", default if given is None else given, COV_TYPES)
     return given or default
@@ -219,5 +219,5 @@ def _cov_type(given: str | None, default: str) -> str:
 def _check_weighted_likelihood(kind: str, weights: Any) -> None:
     if weights is not None and kind == "nonrobust":
         raise SemiparError(
-            "A weighted probit has no classical covariance. Leave cov_type out, or use a robust one."
+            "A weighted probit has no classical covariance. Leave cov_type out, or use 'HC1'."
         )

@@ -122,16 +122,20 @@ class Sample:
         smooths = tuple(smooth for smooth in self.smooths if smooth.place not in reasons)
         return replace(self, smooths=smooths, linear=replace(self.linear, omitted=omitted))
 
-    def take(self, rows: Array, clusters: Array | None) -> "Sample":
-        """Keep, or repeat, the rows at the given positions, and put them into new clusters."""
-        weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
+    def resampled(self, counts: Array) -> "Sample":
+        """The sample with each row drawn so many times.
+
+        Counts become weights: copies of a row would look like signal to every rule that tunes.
+        """
+        rows = np.flatnonzero(counts)
+        weights = (counts * self.root_weights**2)[rows]
         return replace(
             self,
             response=self.response[rows],
-            linear=replace(self.linear, matrix=self.linear.matrix.T[:, rows].T),
+            linear=replace(self.linear, matrix=self.linear.matrix.T.take(rows, axis=1).T),
             smooths=tuple(replace(smooth, index=smooth.index[rows]) for smooth in self.smooths),
-            weights=weights,
-            clusters=clusters,
+            weights=weights / weights.mean(),
+            clusters=None if self.clusters is None else self.clusters[rows],
         )
 
 
@@ -145,15 +149,12 @@ class SelectedSample:
     #: Names of the selection columns that use a variable which the outcome equation does not.
     excluded: frozenset[str]
 
-    def take(self, rows: Array, clusters: Array | None) -> "SelectedSample":
-        """Keep, or repeat, rows of the selection equation, each with its outcome if it has one."""
-        positions = np.full(self.selection.size, -1)
-        positions[self.observed] = np.arange(len(self.observed))
-        observed = np.flatnonzero(positions[rows] >= 0)
-        outcome = self.outcome.take(
-            positions[rows[observed]], None if clusters is None else clusters[observed]
-        )
-        return SelectedSample(outcome, self.selection.take(rows, clusters), observed, self.excluded)
+    def resampled(self, counts: Array) -> "SelectedSample":
+        """The sample with each row of the selection equation drawn so many times."""
+        seen = counts[self.observed]
+        observed = (np.cumsum(counts > 0) - 1)[self.observed[seen > 0]]
+        outcome, selection = self.outcome.resampled(seen), self.selection.resampled(counts)
+        return SelectedSample(outcome, selection, observed, self.excluded)
 
 
 def _cannot_estimate(name: str, reason: str) -> IdentificationError:

@@ -44,7 +44,7 @@ def test_linear_terms_categories_and_discrete_columns(generator, penalty):
     assert (abs(result.params - [1, 0, 0.5]) < 3.5 * result.bse).all()
     assert (abs(result.lasso_params - [1, 0, 0.5]) < 3.5 * result.bse).all()
     assert "Entered linearly" in str(result)
-    assert result.smooth("tied").conf_int().notna().all(axis=None)
+    assert (result.smooth("tied").conf_int([3, 6, 9])["se"] < 0.5).all()
     assert_allclose(result.predict(data), result.fittedvalues)
 
 

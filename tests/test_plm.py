@@ -134,7 +134,7 @@ def test_cross_validation_keeps_its_path():
 
 
 def test_a_wide_summary_shows_focus_and_selected_rows():
-    text = str(semipar.plm("y ~ . | s(g)", partially_linear(rows=150, columns=300), focus=["x77"]))
+    text = str(semipar.plm("y ~ . | s(g)", partially_linear(rows=250, columns=300), focus=["x77"]))
     assert [line.split()[0] for line in text.splitlines() if line[:1] == "x"] == ["x0", "x1", "x77"]
     assert "297 more" in text
 
@@ -152,8 +152,9 @@ def test_results_cannot_be_changed(wages):
 
 def test_a_narrow_fit_loads_nothing_heavy():
     script = (
-        "import sys, semipar; str(semipar.plm('lwage ~ educ | s(exper)', semipar.datasets.load('wage1')));"
-        "print([name for name in ('numba', 'statsmodels', 'matplotlib', 'joblib') if name in sys.modules])"
+        "import sys, semipar; wages = semipar.datasets.load('wage1');"
+        "str(semipar.plm('lwage ~ educ | s(exper)', wages));"
+        "print([m for m in ('numba', 'statsmodels', 'matplotlib', 'joblib') if m in sys.modules])"
     )
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout

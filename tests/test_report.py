@@ -73,9 +73,8 @@ def test_latex_compiles(awkward, tmp_path):
         semipar.heckman(SELECTION, selected()).summary(),
     ]
     body = "\n".join(table.as_latex() for table in tables)
-    (tmp_path / "t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    )
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(start + body + r"\end{document}")
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True, text=True
     )

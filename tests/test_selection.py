@@ -13,7 +13,10 @@ import semipar
 from semipar.simulate import Zhu
 from semipar.smoothers import BY_NAME, Lipschitz
 
-MROZ = "lwage ~ educ + exper + I(exper^2) | select(inlf ~ educ + exper + I(exper^2) + nwifeinc + age + kidslt6 + kidsge6)"
+MROZ = (
+    "lwage ~ educ + exper + I(exper^2)"
+    " | select(inlf ~ educ + exper + I(exper^2) + nwifeinc + age + kidslt6 + kidsge6)"
+)
 
 
 def matrices(data):
@@ -105,7 +108,8 @@ def test_two_step_against_heckmans_formula():
 
 def test_the_highest_of_several_maxima(mroz):
     data = mroz.assign(kids=mroz["kidslt6"] + mroz["kidsge6"] > 0)
-    formula = "wage ~ exper + I(exper^2) + educ + city | select(inlf ~ age + I(age^2) + faminc + kids + educ)"
+    formula = "wage ~ exper + I(exper^2) + educ + city"
+    formula += " | select(inlf ~ age + I(age^2) + faminc + kids + educ)"
     result = semipar.heckman(formula, data)
     assert_allclose([maximum.llf for maximum in result.maxima], [-1479.654, -1581.258], atol=1e-2)
     # Many rows take the path that first tries the starts on a part of them.

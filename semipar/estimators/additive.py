@@ -62,11 +62,12 @@ def fit_additive(
     rule = penalty if isinstance(penalty, str) else "fixed"
     places = tuple(np.array(list(bases))[lasso.active[: len(bases)]].tolist())
     slopes = _linear_lasso(sample, bases, fixed.layout, blocks, lasso)
+    curves = DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso) if debiased else None
     return replace(
         refitted(outcome, series, covariance, None),
         coefficients=selection,
         curves=selection,
-        debiased=debiased and DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso),
+        debiased=curves,
         lasso=LassoFit(rule, lasso.level, slopes, path, places),
     )
 

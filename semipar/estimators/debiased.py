@@ -86,7 +86,7 @@ class Debiased:
 
 @dataclass(frozen=True, eq=False)
 class DebiasedCurves:
-    """Each curve from the group Lasso's partial residuals, with nodewise residuals as instruments."""
+    """Curves from the group Lasso's partial residuals, with nodewise ones as instruments."""
 
     options: Debiased
     selection: GroupSelection

@@ -152,7 +152,7 @@ class Fit:
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        """Each coefficient's name and its number for ``estimates``. A curve absorbs the intercept."""
+        """Each coefficient's name and number. An unknown curve absorbs the intercept."""
         linear = self.sample.linear
         level = (
             {"Intercept": -1}

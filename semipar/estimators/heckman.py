@@ -250,9 +250,9 @@ class _Problem:
         roots = [
             np.insert(outcome_root, at, rho * sigma_root + sigma * rho_root, axis=0),
             probit.to_coef @ root[:count],
-            [sigma_root, rho_root],
+            np.array([sigma_root, rho_root]),
         ]
-        estimates = Estimates(np.concatenate(coef), np.concatenate(roots), covariance.df(np.inf))
+        estimates = Estimates(np.concatenate(coef), np.vstack(roots), covariance.df(np.inf))
         return Maximum(end.loglik + self._jacobian, estimates)
 
     def _start(self, rho: float) -> Array:

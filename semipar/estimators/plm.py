@@ -10,7 +10,7 @@ from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.fit import CurveEstimate, Fit, Known, Surface
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
-from semipar.inference.covariance import Covariance, regression_estimates
+from semipar.inference.covariance import Covariance, FirstStep, regression_estimates
 from semipar.inference.double_selection import DoubleSelection, Projected
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.inference.smoothed import SmoothedCurve
@@ -33,13 +33,13 @@ def fit_plm(
     check_smoother(sample, smoother)
     sample, series = screen(sample), series_for(smoother)
     covariance = Covariance(cov_type, sample.clusters)
-    bases = {smooth.place: first_basis(smooth, series) for smooth in sample.smooths}
+    bases: Mapping[int, Basis] = {s.place: first_basis(s, series) for s in sample.smooths}
     if penalty == "auto":
         columns = sample.linear.count + sum(basis.size for basis in bases.values())
         penalty = "plugin" if columns > sample.size / 2 and sample.linear.count > 5 else None
     if penalty is None or sample.linear.focus.all():
-        fit = full_regression(sample, bases).grown(series)
-        return refitted(fit, smoother, covariance, index_step)
+        everything = full_regression(sample, bases).grown(series)
+        return refitted(everything, smoother, covariance, index_step)
 
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}
@@ -64,7 +64,7 @@ def fit_plm(
 
 
 def series_for(smoother: Smoother) -> Series:
-    """The smoother if it is a series; else the spline that screens terms and tests curves for it."""
+    """The smoother if it is a series; else the spline that screens and tests for it."""
     return smoother if isinstance(smoother, Series) else Spline()
 
 
@@ -129,12 +129,13 @@ def refitted(
     """The unpenalised fit on a regression's terms, by the series itself or by another smoother."""
     check_residuals(fit)
     sample = fit.sample
-    model = fit.model(covariance, index_step and index_step.carried_into(fit))
+    first_step = index_step.carried_into(fit) if index_step else None
+    model = fit.model(covariance, first_step)
     smoothed = None
     if isinstance(smoother, Series):
         surface, known = Surface.of(sample, model), Known.of(model)
     else:
-        surface, smoothed = _by_smoother(fit, smoother, covariance, index_step)
+        surface, smoothed = _by_smoother(fit, smoother, covariance, first_step)
         known = Known(smoothed.slopes)
     plain = smoothed is None and not any(smooth.shape for smooth in sample.smooths)
     resid = fit.resid if plain else sample.response - surface(sample.linear.matrix, sample.indexes)
@@ -165,10 +166,10 @@ def residual_regression(
 
 
 def _by_smoother(
-    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, index_step: IndexStep | None
+    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, first_step: FirstStep | None
 ) -> tuple[Surface, SmoothedCurve]:
     sample, support = fit.sample, fit.layout.support
-    smooth, first_step = sample.smooths[0], index_step and index_step.carried_into(fit)
+    smooth = sample.smooths[0]
     regression, absorbed = residual_regression(sample, smoother, support)
     estimates = regression_estimates(
         regression, covariance, absorbed=absorbed, first_step=first_step

@@ -89,7 +89,7 @@ class Probit:
 
     @cached_property
     def scores(self) -> Array:
-        """Coefficients by rows: each row's influence, or its spread under the model if nonrobust."""
+        """Coefficients by rows: each row's influence; if nonrobust, its spread in the model."""
         _, score, curvature = derivatives(self.index, _signs(self.sample))
         weights, kind = self.sample.root_weights**2, self.covariance.kind
         pulls = np.linalg.inv(self.information) @ self.basis

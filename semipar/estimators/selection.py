@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -38,7 +39,7 @@ class SelectionFit:
     chosen: tuple[str, ...] | None = None
 
     #: What can be predicted.
-    kinds = ("conditional", "probability")
+    kinds: ClassVar[tuple[str, ...]] = ("conditional", "probability")
 
     def predict(
         self, kind: str, selection: Array, matrix: Array, indexes: Mapping[int, Array]
@@ -163,7 +164,7 @@ def _check_exclusion(selection: Sample, sample: SelectedSample) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _EachCoefficient:
-    """Inference after a Lasso in either equation: the column joins both refits, with its controls."""
+    """Inference after a Lasso in either equation: the column joins both refits."""
 
     fit: Fit
     step: IndexStep

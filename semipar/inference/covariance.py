@@ -1,12 +1,12 @@
 """Classical, heteroskedasticity-robust and cluster-robust covariances of least squares."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Protocol
 
 import numpy as np
 
-from semipar.arrays import Array, chunks, group_sums
+from semipar.arrays import Array, chunks, group_sums, ratio
 from semipar.errors import IdentificationError, SemiparError
 from semipar.inference.estimates import Estimates, Influence
 from semipar.solvers.least_squares import Regression, matrix_root
@@ -54,7 +54,9 @@ class Covariance:
         count = self.cluster_count or rows
         return np.sqrt(count / (count - 1) * (rows - 1) / df_resid)
 
-    def residuals(self, basis: Array, resid: Array, absorbed: float = 0.0) -> tuple[Array, Array]:
+    def residuals(
+        self, basis: Array, resid: Array, absorbed: float = 0.0, leverage: Array | None = None
+    ) -> tuple[Array, Array]:
         """Residuals scaled to stand for the errors, and the directions that they cannot show.
 
         ``basis`` has orthonormal rows; ``absorbed`` counts degrees of freedom used outside it.
@@ -66,7 +68,7 @@ class Covariance:
             return np.full(rows, noise), np.empty((count, 0))
         power = _POWERS.get(self.kind, 0.0)
         resid = resid * self.correction(rows, df_resid) * ((rows - count) / df_resid) ** power
-        leverage = np.einsum("ij,ij->j", basis, basis)
+        leverage = np.einsum("ij,ij->j", basis, basis) if leverage is None else leverage
         if self.clusters is not None:
             return _cluster_residuals(basis, resid, leverage, self.clusters, power)
         exact = leverage > 1 - _EXACT
@@ -99,11 +101,11 @@ def _cluster_residuals(
     # In a light cluster the binomial series converges fast, and all can be done at once.
     term = np.where(heavy[clusters], 0.0, resid)
     adjusted, unseen = resid.copy(), [np.empty((len(basis), 0))]
-    for order in range(1, 12 if power else 0):
+    for step in range(1, 12 if power else 0):
         if np.abs(term).max() <= 1e-10 * np.abs(resid).max():
             break
-        term = sum(row * np.bincount(clusters, row * term)[clusters] for row in basis)
-        term *= (power + order - 1) / order
+        term = reduce(np.add, (row * np.bincount(clusters, row * term)[clusters] for row in basis))
+        term *= (power + step - 1) / step
         adjusted += term
     order, counts = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     firsts = np.cumsum(counts) - counts
@@ -161,35 +163,36 @@ def regression_estimates(
     ``noise`` replaces the residuals by errors' standard deviations that a model gives.
     """
     basis, loading, coef = regression.basis, regression.to_coef, regression.coef
-    resid, unseen = covariance.residuals(basis, regression.resid, absorbed)
+    robust = covariance.kind != "nonrobust"
+    leverage = np.einsum("ij,ij->j", basis, basis) if robust else None
+    resid, unseen = covariance.residuals(basis, regression.resid, absorbed, leverage)
     directions, mixer = basis, loading
     if only is not None:
         loading, coef = loading[[only]], coef[[only]]
         directions, mixer = loading @ basis, np.ones((1, 1))
     if first_step is not None:
-        root = _two_step_root(
-            directions, resid if noise is None else noise, first_step, only is None
-        )
-        earlier = root[len(directions) :]
-        root = mixer @ (root[: len(directions)] - directions @ first_step.jacobian.T @ earlier)
+        spread = resid if noise is None else noise
+        both = _two_step_root(directions, spread, first_step, compress=only is None)
+        own, earlier = np.split(both, [len(directions)])
+        root = mixer @ (own - directions @ first_step.jacobian.T @ earlier)
         if only is None:
-            root, coef = (
-                np.vstack([root, earlier]),
-                np.append(coef, first_step.earlier.estimates.coef),
-            )
+            root = np.vstack([root, earlier])
+            coef = np.append(coef, first_step.earlier.estimates.coef)
             loading = np.vstack([loading, np.zeros((len(earlier), len(basis)))])
     elif only is not None:
         root = covariance.scores(directions, resid)
     else:
-        root = (
-            mixer * resid[0]
-            if covariance.kind == "nonrobust"
-            else mixer @ covariance.root(basis, resid)
-        )
-    influence = None
-    if covariance.kind != "nonrobust":
-        influence = Influence(loading, _influential(basis, covariance), covariance.clusters, unseen)
-    return Estimates(coef, root, covariance.df(regression.df_resid - absorbed), influence)
+        root = mixer @ covariance.root(basis, resid) if robust else mixer * resid[0]
+    df = covariance.df(regression.df_resid - absorbed)
+    if leverage is None:
+        return Estimates(coef, root, df)
+    if covariance.clusters is not None:
+        return Estimates(coef, root, df, Influence(loading, basis, covariance.clusters, unseen))
+    if len(resid) > _INFLUENTIAL_ROWS:
+        basis = basis[:, np.argpartition(leverage, -_INFLUENTIAL_ROWS)[-_INFLUENTIAL_ROWS:]]
+    squares = resid * resid
+    skewness = float(ratio(squares @ resid * np.sqrt(len(resid)), squares.sum() ** 1.5))
+    return Estimates(coef, root, df, Influence(loading, basis, None, unseen, skewness))
 
 
 def _two_step_root(directions: Array, resid: Array, first: FirstStep, compress: bool) -> Array:
@@ -205,10 +208,3 @@ def _two_step_root(directions: Array, resid: Array, first: FirstStep, compress: 
     scores[:count, first.observed], scores[count:] = directions * resid, first.earlier.scores
     ones = np.ones(scores.shape[1])
     return covariance.root(scores, ones) if compress else covariance.scores(scores, ones)
-
-
-def _influential(basis: Array, covariance: Covariance) -> Array:
-    if covariance.clusters is not None or basis.shape[1] <= _INFLUENTIAL_ROWS:
-        return basis
-    leverage = np.einsum("ij,ij->j", basis, basis)
-    return basis[:, np.argpartition(leverage, -_INFLUENTIAL_ROWS)[-_INFLUENTIAL_ROWS:]]

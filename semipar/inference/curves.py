@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, chunks, ratio
-from semipar.inference.estimates import Estimates, Test
+from semipar.inference.estimates import Estimates, Test, critical_value
 from semipar.smoothers.bases import Basis, Expansion, slope, thinned
 from semipar.smoothers.series import Spline, usual_size
 
@@ -39,8 +39,8 @@ class SeriesCurve:
             return thinned(np.unique(self.index), max(200, 3 * self.basis.size))[:, None]
         return thinned(np.unique(self.index, axis=0), 1000)
 
-    def spread(self, index: Array, derivative: bool = False) -> tuple[Array, Array]:
-        """The standard error and the degrees of freedom of the curve, or its slope, at points."""
+    def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, Array]:
+        """The standard error and the interval's half-width, for the curve or its slope."""
         se, df = np.empty(len(index)), np.empty(len(index))
         for part in chunks(len(index), 50 if len(self.index) > 50_000 else 2000):
             if derivative:
@@ -49,7 +49,13 @@ class SeriesCurve:
                 rows = self.basis.dense(index[part]) - self.centre
             estimates = self.estimates.combine(rows).with_own_df()
             se[part], df[part] = estimates.se, estimates.df
-        return se, df
+        # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
+        # add to the Edgeworth expansion of a two-sided t interval (Hall 1988).
+        skewness = self.estimates.influence.skewness if self.estimates.influence else 0.0
+        normal = critical_value(alpha, np.inf)
+        extra = skewness**2 * normal * max(normal**4 + 2 * normal**2 - 3, 0) / 18
+        critical = critical_value(alpha, df)
+        return se, se * (critical + np.minimum(extra / df, critical / 2))
 
     def band_alpha(self, alpha: float) -> float:
         """The pointwise level at which the whole curve is covered: the sup-t band."""

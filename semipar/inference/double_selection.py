@@ -67,7 +67,7 @@ class DoubleSelection:
         return Estimates.stack(parts).take(np.argsort(found)[np.argsort(np.argsort(columns))])
 
     def curve(self, place: int) -> SeriesCurve:
-        """A curve. Any bias in a selected coefficient would pass into it, so their controls join."""
+        """A curve. Bias in the selected coefficients would pass into it, so their controls join."""
         controls = self.support.copy()
         plugin = Plugin(self.projected.columns, self.sample.clusters)
         for _, nodewise in plugin.nodewise(np.flatnonzero(self.support)):

@@ -53,6 +53,8 @@ class Influence:
     clusters: Array | None
     #: Unit combinations of the directions whose residuals are zero whatever the errors were.
     unseen: Array
+    #: That of the residuals.
+    skewness: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,12 @@ class Estimates:
             weights @ self.coef, weights @ self.root, float(np.min(self.df)), influence
         )
 
+    def with_pooled_noise(self) -> "Estimates":
+        """Let the average error variance stand in for that of a row which is fitted exactly."""
+        if self.influence is None or self.influence.clusters is not None:
+            return self
+        return replace(self, influence=replace(self.influence, unseen=self.influence.unseen[:, :0]))
+
     def with_own_df(self) -> "Estimates":
         """Give each estimate Satterthwaite's degrees of freedom: few, if it rests on few rows."""
         if self.influence is None:
@@ -144,12 +152,13 @@ class Estimates:
         if self.influence is None:
             return self.wald()
         clusters = self.influence.clusters
-        wald, count = self._wald(self.root if clusters is None else self.known_root, 0.0)
+        wald, count = self._wald(self.known_root, 0.0)
         whitened = np.linalg.qr(self.influence.loading.T)[0].T @ self.influence.directions
-        shares, ranks = (whitened**2).sum(axis=0), 1
+        shares = (whitened**2).sum(axis=0)
+        ranks = np.ones(len(shares))
         if clusters is not None:
             shares, ranks = group_sums(shares, clusters), np.bincount(clusters).clip(1, count)
-        spread = shares**2 @ np.broadcast_to(1 + 1 / ranks, len(shares)) / (count * (count + 1))
+        spread = shares**2 @ (1 + 1 / ranks) / (count * (count + 1))
         df = float(self._reduced_df(spread))
         if df <= count - 0.5:
             return Test(np.nan, np.nan, count, np.nan)

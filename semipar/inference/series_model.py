@@ -66,7 +66,8 @@ class SeriesModel:
 
     def curve(self, place: int) -> SeriesCurve:
         """One of the curves."""
-        estimates = self.estimates.take(self.layout.slices[place])
+        # An outlying row can have a spline to itself; it then gets one degree of freedom.
+        estimates = self.estimates.take(self.layout.slices[place]).with_pooled_noise()
         basis, centre = self.layout.bases[place], self.centres[place]
         return SeriesCurve(basis, centre, estimates, self.indexes[place])
 

@@ -92,10 +92,11 @@ class SmoothedCurve:
         units = (
             np.argsort(canonical_order(index, sample.response)) if clusters is None else clusters
         )
+        smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []
         noise = self.noise / sample.root_weights
         for _ in range(_REPLICATIONS // 20):
             signs = generator.choice([-1.0, 1.0], (units.max() + 1, 20))[units]
-            refits = self.smoother.fit(index, pilot.fitted + signs * noise[:, None], sample.weights)
+            refits = smoother.fit(index, pilot.fitted + signs * noise[:, None], sample.weights)
             errors.append(refits.predict(grid.nodes) - pilot.predict(grid.nodes))
         return np.hstack(errors) / np.sqrt(_REPLICATIONS)

@@ -11,12 +11,16 @@ from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_s
 
 _MAX_PASSES = 15
 _FIRST_COLUMNS = 5
+#: The usual factor between the penalty and the bound on noise.
+_SLACK = 1.1
+#: The share of the penalty that a column pays once its refitted t statistic passes that bound.
+_SURE_SHARE = 0.25
 #: A loading is at least this share of its homoskedastic value, or a column that fits its few
 #: rows exactly would cost nothing.
 _LOADING_FLOOR = 0.1
 
 
-def plugin_level(rows: int, columns: int, constant: float = 1.1) -> float:
+def plugin_level(rows: int, columns: int, constant: float = _SLACK) -> float:
     """A level that the largest self-normalised score of pure noise rarely reaches."""
     tail = 0.1 / np.log(max(rows, 3)) / (2 * max(columns, 1))
     return float(-constant * special.ndtri(tail) / np.sqrt(rows))
@@ -32,18 +36,23 @@ class Plugin:
 
     def loadings(self, resid: Array, used: Array | int) -> Array:
         """The spread of each column's score, for each row of residuals."""
-        if self._clusters is None:
-            squares = resid**2 @ self._squares.T
-        elif len(resid) == 1:
-            squares = row_norms(group_sums(self.columns * resid, self._clusters))[None] ** 2
-        else:
-            squares = np.zeros((len(resid), len(self.columns)))
-            order = np.argsort(self._clusters)
-            for members in np.split(order, np.flatnonzero(np.diff(self._clusters[order])) + 1):
-                squares += (resid[:, members] @ self.columns[:, members].T) ** 2
+        squares = resid**2 @ self._squares.T
+        if self._clusters is not None:
+            squares = np.maximum(squares, self._cluster_squares(resid, self._clusters))
         floor = (_LOADING_FLOOR * row_norms(resid)[:, None]) ** 2
         room = np.maximum(resid.shape[1] - np.reshape(used, (-1, 1)), 1)
         return np.sqrt(np.maximum(squares, floor) / room)
+
+    def _cluster_squares(self, resid: Array, clusters: Array) -> Array:
+        """Cluster scores squared about their mean. About zero, few clusters select nothing."""
+        counts = np.bincount(clusters)
+        means = resid @ self.columns.T / len(clusters)
+        if len(resid) == 1:
+            return row_norms(group_sums(self.columns * resid, clusters) - means.T * counts) ** 2
+        squares = np.zeros(means.shape)
+        for members in np.split(np.argsort(clusters), np.cumsum(counts)[:-1]):
+            squares += (resid[:, members] @ self.columns[:, members].T - len(members) * means) ** 2
+        return squares
 
     def fit(self, targets: Array, own: Array | None = None, tolerance: float = TOLERANCE) -> Array:
         """Coefficients for each row of targets; ``own`` is a column that each may not use."""
@@ -72,6 +81,33 @@ class Plugin:
             pending = pending[moved & ~exact]
             if not pending.size:
                 break
+        return coef
+
+    def fit_outcome(self, target: Array) -> Array:
+        """The plug-in Lasso, continued with a lighter penalty on columns that are beyond doubt.
+
+        What shrinkage leaves of a strong column in the residual lets noise columns in, and hides
+        real ones that offset it.
+        """
+        solver, coef, seen = Lasso(self.columns), self.fit(target[None])[0], []
+        while len(seen) < _MAX_PASSES and 0 < np.count_nonzero(coef) < len(target) / 2:
+            support = np.flatnonzero(coef)
+            pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
+            refit = pulls @ target
+            resid = target - refit @ self.columns[support]
+            scores = pulls * resid
+            scores = scores if self._clusters is None else group_sums(scores, self._clusters)
+            # The larger of the robust and the classical error, as the robust one can be noisy.
+            se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
+            bound = self.level / _SLACK * len(target) / np.sqrt(len(target) - len(support))
+            sure = support[np.abs(refit) > bound * se]
+            state = support.tolist(), sure.tolist()
+            if state in seen or row_norms(resid) <= COLLINEAR * row_norms(target):
+                break
+            seen.append(state)
+            penalties = self.level * self.loadings(resid[None], len(support))
+            penalties[0, sure] *= _SURE_SHARE
+            coef = solver.solve(target[None, None], penalties, coef[None, None])[0, 0]
         return coef
 
     def nodewise(self, targets: Array) -> Iterator[tuple[Array, Array]]:

@@ -98,7 +98,7 @@ class LassoStep:
         path = None
         if penalty == "plugin":
             plugin = Plugin(self._columns, self._clusters)
-            rule, level, coef = "plugin", plugin.level, plugin.fit(self._target[None])[0]
+            rule, level, coef = "plugin", plugin.level, plugin.fit_outcome(self._target)
         elif penalty == "cv":
             solver = Lasso(self._columns)
             order = canonical_order(self._response, self._standard[:20].T)
@@ -137,7 +137,7 @@ class LassoStep:
         return solver.path(self._target, np.ones(len(self._columns)), levels)[-1]
 
     def _square_root(self) -> tuple[float, Array]:
-        """Minimise rms(residual) + level * |b|: the Lasso whose penalty scales with its own noise."""
+        """Minimise rms(residual) + level * |b|: a Lasso whose penalty scales with its noise."""
         count, rows = self._columns.shape
         level = float(-1.1 * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows))
         solver, coef = Lasso(self._columns), np.zeros(count)

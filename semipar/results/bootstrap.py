@@ -101,8 +101,7 @@ class Resampler:
         keys = [rows.response, *rows.indexes.values(), rows.linear.matrix[:, :50]]
         if isinstance(sample, SelectedSample):
             keys.append(np.bincount(sample.observed, sample.outcome.response, rows.size))
-        self._order = canonical_order(*keys)
-        self._units = np.argsort(self._order) if rows.clusters is None else rows.clusters
+        self._units = np.argsort(canonical_order(*keys)) if rows.clusters is None else rows.clusters
         self._fitted = fit.sample.response - fit.resid
         self._noise = fit.resid * np.sqrt(fit.sample.size / fit.df_resid)
 
@@ -127,9 +126,8 @@ class Resampler:
         fit = getattr(fit, "outcome", fit)
         if lost := [name for name in self._names if name not in fit.columns]:
             raise SemiparError(f"{lost[0]!r} cannot be estimated on the resampled rows.")
-        return fit.estimates(
-            np.array([fit.columns[name] for name in self._names], dtype=np.intp)
-        ).coef
+        columns = np.array([fit.columns[name] for name in self._names], dtype=np.intp)
+        return fit.estimates(columns).coef
 
     def _draw(self, generator: np.random.Generator) -> Sample | SelectedSample:
         count = self._units.max() + 1
@@ -137,14 +135,8 @@ class Resampler:
             assert isinstance(self._sample, Sample)
             signs = generator.choice([-1.0, 1.0], count)[self._units]
             return replace(self._sample, response=self._fitted + signs * self._noise)
-        drawn = generator.integers(count, size=count)
-        if self._method == "pairs":
-            return self._sample.take(self._order[drawn], None)
-        # A cluster that is drawn twice counts as two.
-        sizes, members = np.bincount(self._units), np.argsort(self._units, kind="stable")
-        clusters = np.repeat(np.arange(count), sizes[drawn])
-        shift = np.cumsum(sizes)[drawn] - np.cumsum(sizes[drawn])
-        return self._sample.take(members[np.arange(len(clusters)) + shift[clusters]], clusters)
+        counts = np.bincount(generator.integers(count, size=count), minlength=count)
+        return self._sample.resampled(counts[self._units])
 
     def _check(self, rows: Sample) -> None:
         check_choice("method", self._method, ("pairs", "cluster", "wild"))

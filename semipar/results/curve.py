@@ -12,7 +12,7 @@ from semipar.errors import DataError, IdentificationError, SemiparError, check_c
 from semipar.estimators.fit import CurveEstimate, Fit
 from semipar.formula.equation import Index
 from semipar.formula.frame import Frame
-from semipar.inference.estimates import Test, critical_value
+from semipar.inference.estimates import Test
 from semipar.report import plots
 from semipar.results.coefficients import check_alpha
 from semipar.sample import Smooth
@@ -146,15 +146,14 @@ class Curve:
             raise SemiparError(f"{smooth.label} has over two variables. Use predict() on a slice.")
         ax = plots.panels(1, ax)[0]
         if self._index is not None and index.shape[1] == 2:
-            names = [*(factor.label for factor in self._index.factors), smooth.label]
-            return plots.surface(ax, names, index, self._estimate(index))
+            labels = [*(factor.label for factor in self._index.factors), smooth.label]
+            return plots.surface(ax, labels, index, self._estimate(index))
         points = np.linspace(index.min(), index.max(), 2 * _GRID_POINTS)[:, None]
         values, bands = self._estimate(points), {}
         if self._fit.has_curve_errors:
             errors = self._fit.curve_errors(self._place)
-            se, df = errors.spread(points)
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
-                half = critical_value(level, df) * se
+                half = errors.interval(points, level)[1]
                 bands[f"{1 - alpha:.0%} {kind}"] = values - half, values + half
         scatter = (index[:, 0], self._partial_residuals()) if residuals else None
         names, ticks = (smooth.name, smooth.label), index[:, 0] if rug else None
@@ -217,9 +216,8 @@ class Curve:
     ) -> pd.DataFrame:
         inside, errors = self._inside(index), self._fit.curve_errors(self._place)
         se, half = np.full((2, len(index)), np.nan)
-        se[inside], df = errors.spread(index[inside], derivative)
-        se *= scale
-        half[inside] = critical_value(alpha, df) * se[inside]
+        se[inside], half[inside] = errors.interval(index[inside], alpha, derivative)
+        se, half = se * scale, half * scale
         values = estimate.to_numpy()
         columns = {"estimate": values, "se": se, "lower": values - half, "upper": values + half}
         return pd.DataFrame(columns, estimate.index)

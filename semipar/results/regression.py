@@ -1,8 +1,8 @@
 """The result of a partially linear or an additive model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Results(Coefficients):
     _design: Design
     _fit: Fit
     #: The estimator with its options, which the bootstrap calls again.
-    _recipe: Callable[[Any], Any]
+    _recipe: partial[Any]
 
     @property
     def model(self) -> ModelInfo:
@@ -111,7 +111,7 @@ class Results(Coefficients):
     @property
     def penalty_level(self) -> float | None:
         """The final lambda; ``None`` without a penalty."""
-        return self._fit.lasso and self._fit.lasso.level
+        return self._fit.lasso.level if self._fit.lasso else None
 
     @property
     def lasso_params(self) -> pd.Series | None:
@@ -144,7 +144,7 @@ class Results(Coefficients):
     @property
     def cv_error(self) -> pd.DataFrame | None:
         """With ``penalty="cv"``, the held-out ``error`` and its ``se`` at each level."""
-        path = self._fit.lasso and self._fit.lasso.path
+        path = self._fit.lasso.path if self._fit.lasso else None
         if path is None:
             return None
         levels = pd.Index(path.levels, name="level", copy=True)
@@ -249,7 +249,11 @@ class Results(Coefficients):
         """
         positions = self._shown if terms is None else self._positions(terms)
         names = [self._names[at] for at in positions]
-        resampler = Resampler(self._recipe, self._input, self._fit, names, method)
+        recipe = self._recipe
+        # A resample has fewer distinct rows, which must not turn a penalty on.
+        if recipe.keywords.get("penalty") == "auto" and not self._penalised:
+            recipe = partial(recipe, penalty=None)
+        resampler = Resampler(recipe, self._input, self._fit, names, method)
         estimates = pd.Series(self._estimates(positions).coef, names)
         return resampler.run(estimates, replications, seed, n_jobs, progress)
 
@@ -305,6 +309,10 @@ class Results(Coefficients):
         return self._fit.sample
 
     @property
+    def _penalised(self) -> bool:
+        return self._fit.lasso is not None
+
+    @property
     def _shown(self) -> Array:
         linear, lasso = self._fit.sample.linear, self._fit.lasso
         if lasso is None:
@@ -317,7 +325,7 @@ class Results(Coefficients):
     @property
     def _shown_curves(self) -> list[Smooth]:
         smooths = [s for s in self._fit.sample.smooths if s.place != SELECTION_INDEX]
-        chosen = self._fit.lasso and self._fit.lasso.curves
+        chosen = self._fit.lasso.curves if self._fit.lasso else None
         few = sum(smooth.typed for smooth in smooths) <= _FEW_TERMS
         return [
             s

@@ -173,6 +173,10 @@ class SelectionResults(Results):
         return plots.overlap(axes[1], probit.index[chosen], probit.index[~chosen]).figure
 
     @property
+    def _penalised(self) -> bool:
+        return super()._penalised or self._both.chosen is not None
+
+    @property
     def _input(self) -> SelectedSample:
         outcome, step = self._fit.sample, self._both.step
         outcome = replace(outcome, smooths=outcome.smooths[:-1])
@@ -223,7 +227,8 @@ class SelectionResults(Results):
         rows = np.arange(len(frame))
         for reading in filter(None, (first, second)):
             rows = reading.complete(rows)
-        selection, indexes = np.zeros((len(rows), probit.sample.linear.count)), {}
+        selection = np.zeros((len(rows), probit.sample.linear.count))
+        indexes: dict[int, Array] = {}
         if first:
             selection = design.selection.new_arrays(first, rows, probit.sample.linear.places)[0]
         matrix = selection

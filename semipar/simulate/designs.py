@@ -102,7 +102,7 @@ class GregoryMammenWahl:
 
     Columns are uniform on [-2.5, 2.5], and correlated 0.9 within groups of ``active``. The j-th of
     the first group has the curve f / j. Our copy of the slides lacks the four functions and the
-    noise, so these are our reading: -sin 2x, x, exp(-x) and x^2, centred, with standard normal noise.
+    noise; we take -sin 2x, x, exp(-x) and x^2, centred, with standard normal noise.
 
     Parameters
     ----------

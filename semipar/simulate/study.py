@@ -56,7 +56,7 @@ class Study:
         means, errors = measures.mean(), measures.sem()
         means["rmse"] **= 0.5
         errors["rmse"] /= 2 * means["rmse"]
-        report = means.join(errors, rsuffix="_se")
+        report = pd.concat([means, errors.add_suffix("_se")], axis=1)
         report = report[[name + suffix for name in means for suffix in ("", "_se")]]
         return report.assign(runs=measures["mean"].count())
 

@@ -57,9 +57,13 @@ class Smoother(ABC):
             Positive precision weights.
         """
 
+    def for_curve(self, rows: int) -> "Smoother":
+        """The variant that fits g itself, if intervals need it to smooth less."""
+        return self
+
     def fit_curve(self, index: Array, target: Array, weights: Array | None = None) -> Projection:
         """Fit g itself to the outcome less its linear part."""
-        return self.fit(index, target[:, None], weights)
+        return self.for_curve(len(index)).fit(index, target[:, None], weights)
 
 
 def aicc(residual_squares: Array, edf: Array | float, rows: int) -> Array:

@@ -1,4 +1,4 @@
-"""Function bases. Beyond the range of the data, a nonparametric basis holds its value at the edge."""
+"""Function bases. Beyond the data, a nonparametric basis holds its value at the edge."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

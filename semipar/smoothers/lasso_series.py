@@ -1,6 +1,6 @@
 """Zhu's sparse linear class: a Lasso on a long series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -24,16 +24,25 @@ class LassoSeries(Smoother):
     ----------
     df : int, optional
         The length of the series; by default 6 n^(1/5).
+    keep : int
+        So many of the smoothest terms are always kept. For g itself it is at least 2 n^(1/5),
+        because a term that the Lasso wrongly drops would bias the curve's intervals.
     """
 
     df: int | None = None
+    keep: int = 0
 
     name: ClassVar[str] = "Lasso on a series"
     can_bootstrap: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        check_count("keep", self.keep, 0, 500)
         if self.df is not None:
             check_count("df", self.df, 1, 500)
+
+    def for_curve(self, rows: int) -> "LassoSeries":
+        """Keep the smoothest terms."""
+        return replace(self, keep=max(self.keep, usual_size(rows)))
 
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Select terms for each column."""
@@ -50,6 +59,7 @@ class LassoSeries(Smoother):
         plugin = Plugin(series * np.sqrt(rows))
         batches = chunks(len(targets), max(2**19 // rows, 1))
         kept = np.concatenate([plugin.fit(targets[part]) != 0 for part in batches])
+        kept[:, : self.keep] = True
         # The series is orthonormal, so the refit is an inner product.
         coef = regression.to_coef @ np.vstack([level, turn @ (series @ targets.T * kept.T)])
         function, counts = Expansion(basis, coef[1:], coef[0]), kept.sum(axis=1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 from typing import ClassVar
 
 import numpy as np
@@ -146,7 +146,7 @@ class Series(Smoother):
         return Projection(function, function(index), np.full(count, basis.size + 1.0), tuning)
 
     def _largest(self, index: Array, distinct: list[Array], asked: int = 0) -> int:
-        available = int(np.prod([float(len(values)) for values in distinct])) - 1
+        available = prod(map(len, distinct)) - 1
         most = _LARGEST[self.family] * len(distinct)
         return max(min(available, max(len(index) // 4, asked), most), 1)
 
@@ -154,7 +154,7 @@ class Series(Smoother):
         values = distinct[0]
         if self.knots is None:
             size = self.df or self.degree or 1
-            if size >= min(np.prod([float(len(values)) for values in distinct]), len(index)):
+            if size >= min(prod(map(len, distinct)), len(index)):
                 raise IdentificationError(
                     f"df={size} needs more than {size} distinct values, and there are "
                     f"{len(values)}. Lower df, or leave it to the data."

@@ -58,7 +58,7 @@ class Lasso:
         coef = np.zeros((*targets.shape[:2], len(self.columns)))
         if start is not None and start.any():
             coef[:], correlation = start, None
-            self._admit(self.active(coef).any(axis=0))
+            self._admit(self.active(coef).max(axis=0))
         if correlation is None:
             state = self._residual_state(targets, coef)
         else:
@@ -84,7 +84,7 @@ class Lasso:
 
     def active(self, coef: Array) -> Array:
         """Which groups of each problem are not zero."""
-        used = coef.any(axis=-2)
+        used = (coef != 0).max(axis=-2)
         if len(self.sizes) == len(self.columns):
             return used
         return np.logical_or.reduceat(used, self.starts[:-1], axis=-1)

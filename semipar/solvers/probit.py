@@ -51,7 +51,7 @@ def maximise_probit(columns: Array, signs: Array, weights: Array, start: Array) 
     def objective(coef: Array) -> tuple[float, Array, Array]:
         loglik, slope, curvature = derivatives(coef @ columns, signs)
         return (
-            weights @ loglik,
+            float(weights @ loglik),
             columns @ (weights * slope),
             weighted_gram(columns, weights * curvature),
         )

@@ -1,18 +1,19 @@
 """Linear hypotheses in words, such as ``"educ = 2 * tenure, female = 0"``."""
 
+import ast
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 
 from semipar.arrays import Array
 from semipar.errors import FormulaError, shown, suggestion
 from semipar.formula.equation import normalised
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_SIGN_IN_NAME = re.compile(r"[^(\[]*[-+*/=,]")
 _EXAMPLE = 'Write a linear hypothesis such as "a = b" or "a = 0, 2 * b + c = 1".'
 
 
@@ -24,6 +25,8 @@ def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array
         involved, matrix, values = _from_text(hypothesis, names)
     else:
         involved, matrix, values = _from_arrays(hypothesis, len(names))
+    if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
+        raise FormulaError(f"A restriction holds a number that is not finite. {_EXAMPLE}")
     if not matrix.any(axis=1).all():
         raise FormulaError(f"A restriction involves no coefficient. {_EXAMPLE}")
     return involved, matrix, values
@@ -43,10 +46,17 @@ def _from_arrays(hypothesis: Any, count: int) -> tuple[Array, Array, Array]:
 
 
 def _from_text(hypothesis: str, names: Sequence[str]) -> tuple[Array, Array, Array]:
-    text = normalised(hypothesis)
+    text, keys = hypothesis, [normalised(name) for name in names]
+    # The column a-b is not a - b: a name with a sign counts only as it is spelt.
+    for at in sorted(range(len(names)), key=lambda at: -len(names[at])):
+        if _SIGN_IN_NAME.match(names[at]):
+            keys[at] = f"\0{at}\0"
+            if names[at] in text:
+                text = re.sub(rf"(?<![\w.]){re.escape(names[at])}(?![\w.])", keys[at], text)
+    text = normalised(text)
     # Where two names differ only in blanks, the one that was typed exactly wins.
     candidates = sorted(range(len(names)), key=lambda at: names[at] in hypothesis)
-    places = {key: at for at in candidates if (key := normalised(names[at])) and key in text}
+    places = {keys[at]: at for at in candidates if keys[at] and keys[at] in text}
     # A bare number is a number, unless it stands in backticks.
     places = {
         key: at
@@ -62,20 +72,47 @@ def _from_text(hypothesis: str, names: Sequence[str]) -> tuple[Array, Array, Arr
                 f"The model has no coefficient {shown(piece[0])}. {suggestion(piece[0], names)}"
             )
         if piece["number"]:
-            return np.format_float_positional(float(piece[0]), trim="0")
+            return repr(float(piece[0]))
         if places[piece[0]] not in involved:
             involved.append(places[piece[0]])
-        return f"b{involved.index(places[piece[0]])}"
+        return f" b{involved.index(places[piece[0]])} "
 
     pieces = rf"(?:{known})(?![\w.\[:])|(?P<number>{_NUMBER})|(?P<unknown>[^-+*/=,()]+)"
     code = re.sub(pieces, alias, text)
-    # statsmodels users bracket each restriction; formulaic reads a leading minus only after 0.
-    code = ",".join(re.sub(r"^\(([^=]*=.*)\)$", r"\1", row) for row in code.split(","))
-    code = re.sub(r"(^|[=,(])-", r"\g<1>0-", code.replace("==", "="))
     try:
-        parsed = LinearConstraints.from_spec(code, [f"b{at}" for at in range(len(involved))])
-    except (FormulaicError, ValueError, RuntimeError, KeyError, TypeError, ZeroDivisionError):
+        tree = ast.parse(re.sub("=+", "==", code).strip() + ",", mode="eval")
+        with np.errstate(all="ignore"):
+            rows = np.array(_restrictions(tree.body, len(involved)))
+    except (SyntaxError, ValueError, RecursionError):
         raise FormulaError(f"{shown(hypothesis)} cannot be read. {_EXAMPLE}") from None
-    if not involved:
-        raise FormulaError(f"{shown(hypothesis)} names no coefficient. {_EXAMPLE}")
-    return np.array(involved), parsed.constraint_matrix, parsed.constraint_values.astype(float)
+    return np.array(involved), rows[:, :-1], -rows[:, -1]
+
+
+def _restrictions(node: ast.expr, count: int) -> list[Array]:
+    """Forms that should be zero. As in Stata, a = b = 0 is two restrictions."""
+    if isinstance(node, ast.Tuple) and node.elts:
+        return [row for part in node.elts for row in _restrictions(part, count)]
+    if isinstance(node, ast.Compare):
+        sides = [_form(side, count) for side in (node.left, *node.comparators)]
+        return [left - right for left, right in pairwise(sides)]
+    return [_form(node, count)]
+
+
+def _form(node: ast.expr, count: int) -> Array:
+    """A linear form's weight on each coefficient, followed by its constant."""
+    match node:
+        case ast.Constant(value=float(value)):
+            return np.append(np.zeros(count), value)
+        case ast.Name(id=name):
+            return 1.0 * (np.arange(count + 1) == int(name[1:]))
+        case ast.UnaryOp(op=sign):
+            return _form(node.operand, count) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(op=operator):
+            left, right = _form(node.left, count), _form(node.right, count)
+            if isinstance(operator, ast.Add | ast.Sub):
+                return left + right if isinstance(operator, ast.Add) else left - right
+            if isinstance(operator, ast.Mult | ast.Div) and not right[:-1].any():
+                return left * right[-1] if isinstance(operator, ast.Mult) else left / right[-1]
+            if isinstance(operator, ast.Mult) and not left[:-1].any():
+                return right * left[-1]
+    raise ValueError("not linear")

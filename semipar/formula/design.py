@@ -56,6 +56,7 @@ def build_design(
     frame = Frame(data)
     if len(frame) == 0:
         raise DataError("The data has no rows.")
+    frame.check_alignment()
     weights, cluster = _column(frame, "weights", weights), _column(frame, "cluster", cluster)
     outcome = Equation(formula, frame, scope)
     selection = Equation(formula.selection, frame, scope) if formula.selection else None

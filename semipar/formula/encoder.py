@@ -112,12 +112,7 @@ class Encoder:
     def _name(self, names: list[str], owners: list[int]) -> None:
         if self.names:
             return
-        twice = [name for name, count in Counter([*names, "Intercept"]).items() if count > 1]
-        if twice:
-            raise DataError(
-                f"Two coefficients would be named {shown(twice[0])}: a column has the name of "
-                "another term or of the intercept. Rename the column, or leave it out."
-            )
+        _check_distinct([*names, "Intercept"])
         self.names, self.owners = names, owners
 
     def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, tuple[list[str], Array]]:
@@ -139,6 +134,7 @@ class Encoder:
         parts = {numeric_part(term) for term in wanted}
         margins = [t for t in (*self._spanned, *self.terms) if frozenset(t) in parts]
         terms = sorted(dict.fromkeys([*margins, *wanted]), key=len)
+        _check_distinct([factor.label for factor in {f for term in terms for f in term}])
         context = {f.label: _for_formulaic(values[f]) for term in terms for f in term}
         formula = Formula([_formulaic_term(term) for term in terms], _ordering="none")
         try:
@@ -155,6 +151,15 @@ class Encoder:
                 coded[term] = (list(structure.columns), columns[start:stop])
             start = stop
         return coded
+
+
+def _check_distinct(names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(
+                f"Two terms would be named {shown(name)}: a column has the name of another term "
+                "or of the intercept. Rename the column, or leave it out."
+            )
 
 
 def _label(term: Term) -> str:

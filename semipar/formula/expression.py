@@ -1,4 +1,4 @@
-"""Python expressions inside a formula: aliases for columns, R's power, and safe arithmetic."""
+"""Python expressions inside a formula: aliases for columns, R's power, and the caller's names."""
 
 import ast
 import builtins
@@ -7,17 +7,15 @@ import math
 import re
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from semipar.errors import SemiparError, shown, suggestion
 from semipar.formula.frame import Frame
+from semipar.formula.functions import CONVERSIONS, FUNCTIONS, Rewriter, is_logical
 from semipar.formula.limits import MAX_DF, MAX_EXPRESSION_LENGTH, check_size
 from semipar.formula.parse import STRING, Span
 
@@ -27,72 +25,8 @@ _PIECES = re.compile(
 )
 _ALIAS = re.compile(r"_semipar(\d+)_")
 _TRANSLATIONS = {"factor": "C", "as.factor": "C", "ln": "log", "ifelse": "np.where", "ns": "cr"}
-_MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc", "hashed")
-
-
-@dataclass(frozen=True, eq=False)
-class Declared:
-    """What ``C()`` returns: values to be coded as a category once their levels are checked."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
-
-
-def _number(value: Any) -> Any:
-    """Make True + True two, and keep text out of arithmetic."""
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
-    if kind in ("O", "U", "S") or isinstance(value, str):
-        raise TypeError("arithmetic needs numbers")
-    return value.astype(float) if kind in ("b", "i", "u") else value
-
-
-def _base(value: Any) -> Any:
-    """Keep a power of whole numbers from growing without bound."""
-    return float(value) if isinstance(value, int) else _number(value)
-
-
-def _truth(value: Any) -> Any:
-    """Let & and | work on 0/1 columns, which are held as floats."""
-    if not np.isin(value, (0, 1)).all():
-        raise TypeError("&, | and ~ need conditions or 0/1 columns")
-    return value == 1
-
-
-_FUNCTIONS = {
-    **TRANSFORMS,
-    **{name: getattr(np, name) for name in ("sqrt", "log1p", "abs", "sin", "cos", "floor")},
-    "C": Declared,
-    "_number": _number,
-    "_base": _base,
-    "_truth": _truth,
-}
-
-
-class _Arithmetic(ast.NodeTransformer):
-    """Pass each operand through the conversion that its operator needs."""
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        logical = isinstance(node.op, ast.BitAnd | ast.BitOr)
-        convert = "_truth" if logical else "_number"
-        node.left = self._call("_base" if isinstance(node.op, ast.Pow) else convert, node.left)
-        node.right = self._call(convert, node.right)
-        return node
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        self.generic_visit(node)
-        convert = "_truth" if isinstance(node.op, ast.Invert) else "_number"
-        node.operand = self._call(convert, node.operand)
-        return node
-
-    @staticmethod
-    def _call(function: str, operand: ast.expr) -> ast.expr:
-        if isinstance(operand, ast.BinOp) and function == "_number":
-            # The result of arithmetic is a number already, and long sums must not nest.
-            if not isinstance(operand.op, ast.BitAnd | ast.BitOr):
-                return operand
-        return ast.Call(ast.Name(function, ast.Load()), [operand], [])
+_MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc")
+_ON_MISSING = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
 
 
 class Expression:
@@ -103,11 +37,13 @@ class Expression:
         self.variables: list[str] = []
         self._context: dict[str, Any] = {}
         self._lost: list[str] = []
-        self._state: dict[str, Any] = {}
         tree = self._read(frame, scope)
         self.label = _ALIAS.sub(self._restore, ast.unparse(tree))
         self._check(tree, len(frame))
-        self._code = ast.unparse(_Arithmetic().visit(tree))
+        #: Whether it is ``C()`` of a bare column, whose cells are then labels and not numbers.
+        self.only_labels = bool(re.fullmatch(rf"C\({_ALIAS.pattern}(,.*)?\)", ast.unparse(tree)))
+        rewriter = Rewriter(FUNCTIONS | self._context)
+        self._code, self._states = ast.unparse(rewriter.visit(tree)), rewriter.states
         if not self.variables:
             raise span.error(
                 "This is not a column, nor a function of one. The only numbers that a formula "
@@ -123,8 +59,8 @@ class Expression:
             )
         aliases = {f"_semipar{at}_": columns[name] for at, name in enumerate(self.variables)}
         with np.errstate(all="ignore"):
-            names = {**_FUNCTIONS, **self._context, **aliases}
-            return stateful_eval(self._code, names, None, self._state, None)
+            names = {**FUNCTIONS, **self._context, **CONVERSIONS, **aliases}
+            return eval(self._code, names | {"_states": self._states})
 
     def __getstate__(self) -> dict[str, Any]:
         # The caller's functions and modules need not exist where the pickle is opened.
@@ -187,11 +123,10 @@ class Expression:
             )
         # math.log takes one number only, and I and C are part of the grammar.
         usable = callable(own) and own is not getattr(math, name, None) and name not in ("I", "C")
-        if usable and own is not _FUNCTIONS.get(name):
+        if usable and own is not FUNCTIONS.get(name):
             self._context[name] = own
-        elif not (name in _FUNCTIONS or hasattr(builtins, name) or keyword.iskeyword(name)):
-            public = [function for function in _FUNCTIONS if function[0] != "_"]
-            hint = suggestion(name, public)
+        elif not (name in FUNCTIONS or hasattr(builtins, name) or keyword.iskeyword(name)):
+            hint = suggestion(name, FUNCTIONS)
             if name in _TRANSLATIONS:
                 hint = f"Write {_TRANSLATIONS[name]}{self.span.text.partition(name)[2]} instead."
             raise self.span.error(f"There is no function {shown(name)}. {hint}")
@@ -200,7 +135,7 @@ class Expression:
         """Capture a name from the caller's scope; say whether it joined the data as a column."""
         if keyword.iskeyword(name) or name in ("float", "int", "str", "bool"):
             return False
-        known = _FUNCTIONS.get(name)
+        known = FUNCTIONS.get(name)
         if isinstance(known, type | ModuleType) and scope.get(name, known) is known:
             return False
         if name not in scope:
@@ -228,9 +163,13 @@ class Expression:
 
     def _check(self, tree: ast.AST, rows: int) -> None:
         for node in ast.walk(tree):
+            if getattr(node, "attr", "") in _ON_MISSING:
+                raise self.span.error(
+                    "Rows with a missing value are dropped before any term is computed. Compute "
+                    "this term as a column first."
+                )
             if isinstance(node, ast.Compare) and any(
-                isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
-                for side in (node.left, *node.comparators)
+                map(is_logical, [node.left, *node.comparators])
             ):
                 raise self.span.error(
                     "Put each comparison in brackets, as in I((a > 1) & (b < 2)): "

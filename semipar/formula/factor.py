@@ -10,8 +10,9 @@ from formulaic import FactorValues
 
 from semipar.arrays import Array
 from semipar.errors import DataError, FormulaError, SemiparError, shown
-from semipar.formula.expression import Declared, Expression
+from semipar.formula.expression import Expression
 from semipar.formula.frame import Frame
+from semipar.formula.functions import Declared, UndefinedError
 from semipar.formula.parse import Span
 from semipar.formula.values import Cells, check_finite
 
@@ -119,25 +120,36 @@ class Factor:
             cells[name] = Cells(name, pd.Series(values, copy=False), frame, rows)
         if self.expression is None:
             return cells[self.label].values
-        # A copy, because a user's function may write to its argument.
-        columns = {name: column.cleaned().copy() for name, column in cells.items()}
-        text = [cells[name] for name, column in columns.items() if column.dtype != np.float64]
+        if self.expression.only_labels:
+            columns, text = {name: column.values for name, column in cells.items()}, []
+        else:
+            # A copy, because a user's function may write to its argument.
+            columns = {name: column.cleaned().copy() for name, column in cells.items()}
+            text = [cells[name] for name, column in columns.items() if column.dtype != np.float64]
         try:
             result = _shaped(self.expression(columns), len(rows))
         except SemiparError:
             raise
         except Exception as error:  # The formula is the user's code, and may raise anything.
+            if isinstance(error, UndefinedError) and len(error.args[0]) == len(rows):
+                raise self._undefined(frame, rows[error.args[0]]) from None
             for column in text:
-                column.numbers()
+                column.refuse_text()
             raise self.expression.span.error(f"This term cannot be computed: {error}") from None
         for column in () if isinstance(result, Declared) else text:
             column.check_spelling(fold_case=".str" not in self.label)
         first = _first_column(result)
-        if first.dtype.kind != "f" and first.isna().any():
-            where = frame.describe_rows(rows[first.isna().to_numpy()])
-            raise DataError(f"{shown(self.label)} has no value in {where}. Change the term.")
-        self._probes = self._probes or _probes(columns, first)
+        if first.isna().any():
+            raise self._undefined(frame, rows[first.isna().to_numpy()])
+        if not self.expression.only_labels:
+            self._probes = self._probes or _probes(columns, Cells(self.label, first, frame, rows))
         return result
+
+    def _undefined(self, frame: Frame, rows: Array) -> DataError:
+        return DataError(
+            f"{shown(self.label)} has no value in {frame.describe_rows(rows)}, as when it takes a "
+            "logarithm or root of a negative number. Correct or drop such rows, or change the term."
+        )
 
 
 def _is_float(value: Any) -> bool:
@@ -172,9 +184,10 @@ def _first_column(result: Any) -> pd.Series:
     return result.data if isinstance(result, Declared) else result
 
 
-def _probes(columns: dict[str, pd.Series], result: pd.Series) -> list[Any]:
+def _probes(columns: dict[str, pd.Series], cells: Cells) -> list[Any]:
     """The rows where the result is lowest and highest, to be evaluated alone at prediction."""
-    ranks = result.to_numpy() if result.dtype.kind in "fiub" else pd.factorize(result.map(str))[0]
+    result = cells.values
+    ranks = result.to_numpy() if result.dtype.kind in "fiub" else cells.distinct[0]
     return [
         ({name: pd.Series(col.array[[at]]) for name, col in columns.items()}, result.iloc[at])
         for at in {int(ranks.argmin()), int(ranks.argmax())}

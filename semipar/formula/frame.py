@@ -19,6 +19,10 @@ def _to_pandas(data: Any) -> pd.DataFrame:
         return data
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
+        # Arrow lists categories as they come, and row order must not choose the base level.
+        for name, dtype in data.dtypes.items() if isinstance(data, pd.DataFrame) else ():
+            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+                data[name] = data[name].cat.reorder_categories(dtype.categories.sort_values())
     if not isinstance(data, pd.DataFrame | Mapping | list) and not (
         isinstance(data, np.ndarray) and data.dtype.names
     ):
@@ -125,7 +129,24 @@ class Frame:
                 f"{start} That name stands in the first rows, so a title or an empty line was "
                 "taken for the header: read the file again with skiprows= or header=."
             )
+        if f" {name}" in self:
+            return f"{start} It has a blank in front: read the file with skipinitialspace=True."
+        if any(re.fullmatch(r"-?\d+\.\d+", header) for header in self.names[:200]):
+            start += " If the file has no header line, read it with names=[...]."
         return f"{start} {suggestion(name, self.names)}"
+
+    def check_alignment(self) -> None:
+        """Refuse the frame that pandas makes of rows with one more separator than their header."""
+        labels = self.labels
+        if labels.name is not None or labels.nlevels > 1 or not self.names:
+            return
+        measured = labels.dtype.kind == "f" or not labels.is_unique
+        if measured and self.table.iloc[:, -1].isna().all():
+            raise DataError(
+                f"The last column, {shown(self.names[-1])}, is empty and the index looks like "
+                "data, so each name may stand over its neighbour's values. If the file's rows end "
+                "in a separator, read it with index_col=False; else drop the empty column."
+            )
 
     def check_for_dot(self, name: str) -> None:
         """Refuse a column that ``.`` would turn into a meaningless regressor."""

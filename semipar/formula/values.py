@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Number
 from typing import Any
 
@@ -42,7 +43,7 @@ class Cells:
         if dtype.kind in "fiub" or self._kind() in _NUMBER_KINDS:
             return pd.Series(values.to_numpy(dtype=float))
         if self._kind() in ("string", "mixed", "mixed-integer"):
-            codes, cells = self._distinct()
+            codes, cells = self.distinct
             parsed = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
             # Whole numbers kept as text may be codes, so only fractions settle the matter.
             if not np.isnan(parsed).any() and (parsed != np.round(parsed)).any():
@@ -52,20 +53,24 @@ class Cells:
     def numbers(self) -> Array:
         """The cells as finite numbers."""
         values = self.cleaned()
-        if values.dtype != np.float64:
-            self._refuse_dates()
-            codes, cells = self._distinct()
-            parsed = np.asarray(pd.to_numeric(cells.astype(str), errors="coerce"), dtype=float)
-            if np.isnan(parsed).any():
-                raise self._not_numbers(np.isnan(parsed)[codes])
-            values = parsed[codes]
+        values = values if values.dtype == np.float64 else self._parsed()
         return check_finite(np.array(values, dtype=float), self.name, self.frame, self.rows)
+
+    def refuse_text(self, other_remedy: str = "") -> None:
+        """Say why cells that are needed as numbers are not."""
+        self._parsed(other_remedy)
+        raise DataError(
+            f"{shown(self.name)} holds numbers stored as text or as labels "
+            f"({listing(self.distinct[1], 3)}). Convert it with pandas.to_numeric.{other_remedy}"
+        )
 
     def indicator(self) -> Array:
         """The cells as 1 for selected and 0 for not."""
-        codes, cells = self._distinct()
+        codes, cells = self.distinct
         answers = [_ANSWERS.get(str(cell).strip().casefold()) for cell in cells]
         if None in answers:
+            if self.name in cells:
+                raise self._not_numbers(np.array([a is None for a in answers])[codes], "")
             cells = [_level(cell) for cell in cells]
             example = max(cells, key=str)
             raise DataError(
@@ -79,10 +84,12 @@ class Cells:
         """The levels that occur, in order. Text that ``C()`` did not declare gets more checks."""
         if not declared:
             self._refuse_dates()
-        _, cells = self._distinct()
+        _, cells = self.distinct
+        if len(cells) > MAX_LEVELS:
+            if not declared and _WRITTEN_NUMBER.fullmatch(str(cells[0])):
+                self.refuse_text()
+            raise self._identifier(len(cells))
         levels = [_level(cell) for cell in cells]
-        if len(levels) > MAX_LEVELS and (declared or not _WRITTEN_NUMBER.fullmatch(str(cells[0]))):
-            raise self._identifier(len(levels))
         self.check_spelling(fold_case=not declared)
         if not declared:
             self._refuse_disguises(levels)
@@ -95,7 +102,7 @@ class Cells:
 
     def codes(self, levels: list[Any]) -> Array:
         """Each cell's position among the levels."""
-        codes, cells = self._distinct()
+        codes, cells = self.distinct
         known = {level: code for code, level in enumerate(levels)}
         found = np.array([known.get(cell, -1) for cell in cells], dtype=np.intp)[codes]
         if (found < 0).any():
@@ -108,7 +115,7 @@ class Cells:
     def check_spelling(self, fold_case: bool) -> None:
         """Refuse text levels that are blank, or that look like one level typed in two ways."""
         spellings = defaultdict(list)
-        for cell in self._distinct()[1]:
+        for cell in self.distinct[1]:
             if isinstance(cell, str):
                 spellings[cell.strip().casefold() if fold_case else cell.strip()].append(cell)
         twins = [cell for cells in spellings.values() if len(cells) > 1 for cell in cells]
@@ -125,6 +132,14 @@ class Cells:
                 f"na_values=[{shown(blanks[0])}], or replace it with None."
             )
 
+    def _parsed(self, other_remedy: str = "") -> Array:
+        self._refuse_dates()
+        codes, cells = self.distinct
+        parsed = np.asarray(pd.to_numeric(cells.astype(str), errors="coerce"), dtype=float)
+        if np.isnan(parsed).any():
+            raise self._not_numbers(np.isnan(parsed)[codes], other_remedy)
+        return parsed[codes]
+
     def _refuse_disguises(self, levels: list[Any]) -> None:
         numeric = np.array([isinstance(level, Number) for level in levels])
         if isinstance(self.values.dtype, pd.CategoricalDtype):
@@ -135,19 +150,12 @@ class Cells:
                     f"convert_categoricals=False; for a category, write C({quoted(self.name)})."
                 )
             return
-        codes, cells = self._distinct()
+        codes, cells = self.distinct
         if all(_WRITTEN_DATE.fullmatch(str(cell)) for cell in cells):
             raise self._dates()
         written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(cell))) for cell in cells])
         if written.mean() > 0.5 or written[codes].mean() > 0.5:
-            unread = pd.isna(pd.to_numeric(cells.astype(str), errors="coerce"))[codes]
-            if unread.any():
-                raise self._not_numbers(unread, f" For a category, write C({quoted(self.name)}).")
-            raise DataError(
-                f"{shown(self.name)} holds whole numbers stored as text ({listing(cells, 3)}). "
-                f"For a category write C({quoted(self.name)}); for a number, convert the column "
-                "with pandas.to_numeric."
-            )
+            self.refuse_text(f" For a category, write C({quoted(self.name)}).")
 
     def _refuse_dates(self) -> None:
         if self._kind() in _DATE_KINDS:
@@ -168,12 +176,14 @@ class Cells:
             f"out: under a dot, write . - {quoted(self.name)}."
         )
 
-    def _not_numbers(self, bad: Array, other_remedy: str = "") -> DataError:
+    def _not_numbers(self, bad: Array, other_remedy: str) -> DataError:
         cell = str(self.values.iloc[int(bad.argmax())])
         if _WRITTEN_NUMBER.fullmatch(cell) and "," in cell:
             remedy = "Read the file with decimal=',' for decimal commas, or with thousands=','."
         elif cell.strip() == self.name:
             remedy = "The header line seems to be repeated there: drop that row."
+        elif isinstance(self.values.dtype, pd.CategoricalDtype):
+            remedy = "Recode it; for Stata's codes, read the file with convert_categoricals=False."
         else:
             remedy = "Recode it as a number, or read it as missing with na_values=."
         return DataError(
@@ -191,7 +201,9 @@ class Cells:
         arrow = isinstance(values.dtype, pd.ArrowDtype)
         return types.infer_dtype(values.to_numpy(dtype=object) if arrow else values)
 
-    def _distinct(self) -> tuple[Array, Array]:
+    @cached_property
+    def distinct(self) -> tuple[Array, Array]:
+        """Each cell's position among the distinct cells, and those."""
         try:
             codes, cells = pd.factorize(self.values)
         except (TypeError, NotImplementedError):

@@ -1,5 +1,8 @@
 """Data as users hold it: the numbers that clean data gives, or an error that names the cause."""
 
+# Each case is one line of a table.
+# ruff: noqa: E501
+
 import pickle
 import subprocess
 import sys
@@ -17,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import semipar
 from semipar import DataError, FormulaError, IdentificationError, SemiparError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:::matplotlib")
 
 ROWS = 160
 ROW = np.arange(ROWS)
@@ -134,6 +137,7 @@ SAME = {
     "NA in text and bool": (ALL, having(c=spoilt(c, None).astype("string"), b=spoilt(b, np.nan, 4).astype("boolean")), ALL, having(y=y.mask(np.isin(ROW, [3, 4])))),
     "Arrow": (ALL, CLEAN.convert_dtypes(dtype_backend="pyarrow"), *ALL_PLAIN),
     "Arrow with null": (ALL, having(x=spoilt(x, np.nan)).convert_dtypes(dtype_backend="pyarrow"), ALL, without(3)),
+    "Arrow bool and int with null": ("y ~ b + age", having(b=spoilt(b == 1, None).astype("bool[pyarrow]"), age=spoilt(age, np.nan).astype("int8[pyarrow]")), "y ~ b + age", without(3)),
     "Arrow with NaN": (ALL, having(x=pd.arrays.ArrowExtensionArray(pa.array(spoilt(x, np.nan).to_numpy()))), ALL, without(3)),
     "Arrow dictionary": (ALL, having(c=pd.arrays.ArrowExtensionArray(pa.array(c.tolist()).dictionary_encode())), *ALL_PLAIN),
     "sparse": (ALL, CLEAN.astype({"b": pd.SparseDtype(float, 0), "age": pd.SparseDtype(float)}), *ALL_PLAIN),
@@ -229,6 +233,12 @@ REFUSED = {
     "blank levels": ("y ~ c", having(c=spoilt(spoilt(c, "a "), "", 4)), DataError, "'a '", "'a'", "''"),
     "empty level": ("y ~ C(c)", having(c=spoilt(c, "")), DataError, "''", "row 3"),
     "levels in two cases": ("y ~ c", having(c=spoilt(c, "A")), DataError, "'A'", "'a'"),
+    "accent typed in two ways": ("y ~ c", having(c=spoilt(c.replace("a", "é"), "e\u0301")), DataError, "normalize"),
+    "level with a full stop": ("y ~ c", having(c=spoilt(c, "a.")), DataError, "'a.'", "'a'"),
+    "degree beyond the values": ("y ~ poly(k, 3)", CLEAN, FormulaError, "distinct values, 3"),
+    "missing turned into text": ("y ~ c", having(c=spoilt(c, "nan")), DataError, "'nan' in row 3"),
+    "Python's and": ("y ~ I(x > 0 and u > 1)", CLEAN, FormulaError, "joined by &"),
+    "double inequality": ("y ~ I(0 < x < 2)", CLEAN, FormulaError, "joined by &"),
     "lists in cells": ("y ~ v", having(v=[[at] for at in ROW]), DataError, "'v'", "one value"),
     "complex": ("y ~ v", having(v=u + 1j), DataError, "complex"),
     "collinear": ("y ~ x + v", having(v=0.3 * x), IdentificationError, "'v'", "'x'"),
@@ -369,6 +379,12 @@ REFUSED_BESIDE_A_CURVE = {
 def test_refused_beside_a_curve(door, case):
     formula, data, *phrases = case
     assert_refused(partial(fit, door, formula, data), IdentificationError, phrases)
+
+
+def test_columns_that_only_resemble_a_function_of_the_index_are_kept():
+    index, noise, other = np.random.default_rng(0).standard_normal((3, 5000))
+    columns = {"fuzzy": index + 0.1 * noise > 0, "outlier": np.append(1e9, other[1:])}
+    assert not semipar.plm("y ~ . | s(g)", {"y": index + other, "g": index, **columns}).omitted
 
 
 def test_dot_leaves_out_what_the_curve_absorbs(wages):

@@ -86,7 +86,9 @@ def cases(draw, door, wide):
 def assert_sound(result, table, fitted):
     text = str(result)
     assert max(map(len, text.splitlines())) <= 80
-    assert np.isfinite(table["estimate"]).all()
+    # With about as many terms as rows, a term's controls can span it.
+    explained = result.penalty_level is not None and "No estimate for" in text
+    assert explained or np.isfinite(table["estimate"]).all()
     assert np.isfinite(fitted).all()
     known = table[table["se"].notna()]
     assert np.isfinite(known).all(axis=None)

@@ -1,5 +1,8 @@
 """A bundled data set, saved as people and programs save it and read back with pandas."""
 
+# Each case is one line of a table.
+# ruff: noqa: E501
+
 from functools import cache
 from io import BytesIO
 

@@ -8,7 +8,7 @@ import numpy as np
 from semipar.arrays import Array, ratio
 from semipar.errors import DataError, IdentificationError, listing, shown
 from semipar.inference.series_model import Layout, SeriesRegression, owner
-from semipar.sample import Regressors, Sample
+from semipar.sample import Regressors, Sample, Smooth
 from semipar.smoothers.bases import Basis, thinned
 from semipar.solvers.least_squares import CollinearError
 
@@ -17,6 +17,8 @@ _ROUNDING = 1e-13
 #: A curve needs more distinct values than a dummy or a parabola could fit.
 _LEAST_VALUES = 4
 _GLANCE = 100
+#: A column that turns more often along an index has variation of its own, however many the rows.
+_MOST_TURNS = 25
 #: Above this many curves, only monotone relations between their variables are looked for.
 _PAIRWISE_CURVES = 60
 
@@ -53,21 +55,22 @@ def functions_of(index: Array, columns: Array) -> Array:
     """
     glance = thinned(np.arange(len(index)), _GLANCE) if len(index) > _GLANCE else slice(None)
     steady, turns, _ = _course(index[glance], columns[glance])
-    suspects = np.flatnonzero(steady & (turns <= _GLANCE // 4))
+    suspects = np.flatnonzero(steady & (turns <= _MOST_TURNS))
     found = []
     for part in np.array_split(suspects, 1 + len(suspects) * len(index) // 2**22):
         if part.size:
             steady, turns, unusual = _course(index, columns[:, part])
-            found += part[steady & (8 * (turns + 1) <= unusual)].tolist()
+            found += part[steady & (turns <= _MOST_TURNS) & (8 * (turns + 1) <= unusual)].tolist()
     return np.array(found, dtype=np.intp)
 
 
 def _course(index: Array, columns: Array) -> tuple[Array, Array, Array]:
-    """Whether each column is steady in ties, how often it turns, and how often it is off its mode."""
+    """Whether each column is steady in ties, and how often it turns and is off its mode."""
     order = np.argsort(index)
     ordered, new = columns[order], np.diff(index[order]) > 0
     steps = np.diff(ordered, axis=0)
-    signs = np.sign(steps) * (np.abs(steps) > 1e-7 * np.ptp(ordered, axis=0))
+    noise = 1e-7 * np.ptp(ordered, axis=0)
+    signs = np.sign(steps) * (np.abs(steps) > noise)
     steady = ~signs[~new].any(axis=0)
     signs = signs[new]
     # Carry the last direction over flat stretches.
@@ -76,7 +79,7 @@ def _course(index: Array, columns: Array) -> tuple[Array, Array, Array]:
     turns = (held[1:] * held[:-1] < 0).sum(axis=0)
     values = ordered[np.append(True, new)]
     middle = np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
-    return steady, turns, (values != middle).sum(axis=0)
+    return steady, turns, (np.abs(values - middle) > noise).sum(axis=0)
 
 
 def _constant(columns: Array) -> Array:
@@ -90,7 +93,8 @@ def _constant(columns: Array) -> Array:
 
 
 def _screen_curves(sample: Sample) -> Sample:
-    reasons, by_ranks = {}, {}
+    reasons: dict[int, str] = {}
+    by_ranks: dict[bytes, Smooth] = {}
     single = [smooth for smooth in sample.smooths if smooth.index.shape[1] == 1]
     for smooth in sample.smooths:
         for values in smooth.index.T:
@@ -153,7 +157,7 @@ def _without_collinear(sample: Sample, layout: Layout, partners: dict[int, list[
     first = min(partners)
     if (place := owner(layout, first)) is not None:
         return sample.leave_out_curves({place: reason(first, partners[first])})
-    reasons = {}
+    reasons: dict[int, str] = {}
     for dependent, sources in partners.items():
         members = [*sources, dependent]
         asked = linear.typed | linear.focus

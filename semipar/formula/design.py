@@ -75,7 +75,7 @@ def build_design(
     weight_values = None
     if weights:
         weight_values = _weights(_cells(frame, weights, rows))
-        if zero := np.count_nonzero(weight_values == 0):
+        if zero := int(np.sum(weight_values == 0)):
             dropped["zero weight"] = zero
             rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
     scale = 1.0 if weight_values is None else float(weight_values.mean())

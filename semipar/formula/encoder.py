@@ -77,7 +77,7 @@ class Encoder:
         frame, plain, block = reading.frame, reading.plain, reading.block
         block = block if len(rows) == len(frame) else block[:, rows]
         labels = [factor.label for factor in plain]
-        for at in reading.suspect:
+        for at in reading.suspect.tolist():
             check_finite(block[at], labels[at], frame, rows)
         for factor in plain:
             factor.learnt = True
@@ -93,7 +93,8 @@ class Encoder:
         widest = self.terms[int(np.argmax(widths))]
         check_size(len(rows), sum(widths), f"The formula, with {shown(_label(widest))},")
         coded = self._code(values, len(rows))
-        names, owners = [], []
+        names: list[str] = []
+        owners: list[int] = []
         for at, term in enumerate(self.terms):
             names += coded[term][0] if term in coded else [_label(term)]
             owners += [at] * (len(names) - len(owners))
@@ -103,7 +104,9 @@ class Encoder:
         for term, start, stop in zip(self.terms, starts, starts[1:], strict=False):
             with np.errstate(over="ignore", invalid="ignore"):
                 matrix[start:stop] = (
-                    coded[term][1] if term in coded else reduce(np.multiply, map(values.get, term))
+                    coded[term][1]
+                    if term in coded
+                    else reduce(np.multiply, [values[f] for f in term])
                 )
             if len(term) > 1 and stop > start:
                 check_finite(matrix[start:stop].T, _label(term), frame, rows)

@@ -162,7 +162,11 @@ class Equation:
                     f"{suggestion(name, options)}"
                 )
         return (
-            {at for name in focus for at in exact.get(name) or columns.get(normalised(name), ())},
+            {
+                at
+                for name in focus
+                for at in exact.get(name) or columns.get(normalised(name), set())
+            },
             {at for name in focus for at in curves.get(normalised(name), ())},
         )
 
@@ -218,5 +222,5 @@ def _can_be_curve(factor: Factor, frame: Frame) -> bool:
         column = Cells(factor.label, column.iloc[present], frame, present).cleaned()
         if column.dtype != np.float64:
             return False
-    values = np.unique(column.to_numpy(dtype=float))
-    return np.count_nonzero(~np.isnan(values)) >= CURVE_VALUES
+    values = np.unique(column.to_numpy(dtype=float, na_value=np.nan))
+    return len(values[~np.isnan(values)]) >= CURVE_VALUES

@@ -29,6 +29,17 @@ _MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc")
 _ON_MISSING = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
 
 
+def _needs_one_truth(node: ast.AST) -> bool:
+    """Whether Python would ask a whole column if it is true. Inside a lambda it gets a cell."""
+    if isinstance(node, ast.Compare):
+        asks = len(node.ops) > 1 or isinstance(node.ops[0], ast.In | ast.NotIn)
+    else:
+        asks = isinstance(node, ast.BoolOp | ast.IfExp) or isinstance(
+            getattr(node, "op", 0), ast.Not
+        )
+    return asks and bool(_ALIAS.search(ast.unparse(getattr(node, "test", node))))
+
+
 class Expression:
     """A call or arithmetic from the formula, bound to columns and to the caller's scope."""
 
@@ -174,6 +185,11 @@ class Expression:
                 raise self.span.error(
                     "Put each comparison in brackets, as in I((a > 1) & (b < 2)): "
                     "in Python & and | bind more tightly than a comparison."
+                )
+            if _needs_one_truth(node):
+                raise self.span.error(
+                    "Conditions on columns are joined by &, | and ~, as in I((0 < x) & (x < 2)). "
+                    "For a choice write np.where(x > 0, a, b), and for a set x.isin([1, 2])."
                 )
             if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _MANY_COLUMNS:
                 sizes = [option.value for option in node.keywords if option.arg in ("df", "degree")]

@@ -61,9 +61,8 @@ class Frame:
         return name in self._positions or name in self._outside
 
     def is_plain(self, name: str) -> bool:
-        """Whether a column holds numpy numbers, which need no cleaning."""
-        dtype = self._dtypes[self._positions[name]] if name in self._positions else None
-        return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+        """Whether a column's type is a number, so that its cells need no cleaning."""
+        return name in self._positions and self._dtypes[self._positions[name]].kind in "fiub"
 
     def column(self, name: str) -> pd.Series:
         """One column as the caller holds it."""
@@ -80,7 +79,10 @@ class Frame:
         for run in runs if names else ():
             first, last = positions[run[[0, -1]]]
             source = self.table.iloc[:, first if first == last else slice(first, last + 1)]
-            values = source.to_numpy(dtype=float).reshape(len(self), len(run))
+            # Only nullable and Arrow columns need na_value, which costs a copy.
+            native = all(isinstance(dtype, np.dtype) for dtype in self._dtypes[first : last + 1])
+            values = source.to_numpy(float, **({} if native else {"na_value": np.nan}))
+            values = values.reshape(len(self), len(run))
             for rows in chunks(len(self), len(self) + 1 if values.flags.f_contiguous else 512):
                 block[run[0] : run[-1] + 1, rows] = values[rows].T
         return block

@@ -60,6 +60,14 @@ def _log(value: Any, base: Any = None) -> Any:
     return np.log(value) if base is None else np.log(value) / np.log(base)
 
 
+@stateful_transform
+def _poly(value: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
+    """Too high a degree would scale rounding noise up into a column."""
+    if not _state and not raw and (count := len(np.unique(value))) <= degree:
+        raise ValueError(f"the degree must be below the number of distinct values, {count}")
+    return TRANSFORMS["poly"](value, degree, raw, _state=_state)
+
+
 def _with_defaults(name: str, **defaults: Any) -> Any:
     return stateful_transform(partial(TRANSFORMS[name], **defaults))
 
@@ -70,6 +78,7 @@ FUNCTIONS = {
     **{name: getattr(np, name) for name in ("sqrt", "log1p", "abs", "sin", "cos", "floor")},
     "C": Declared,
     "log": _log,
+    "poly": _poly,
     # formulaic's exp10 is x ** 10, and its bs refuses new rows beyond the fitted range.
     "exp10": partial(np.power, 10.0),
     "bs": _with_defaults("bs", extrapolation="clip"),

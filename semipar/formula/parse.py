@@ -148,7 +148,8 @@ def _equation(span: Span) -> ModelFormula:
         raise span.error(f"An equation needs one ~, with the outcome on its left. {_EXAMPLE}")
     response, right = sides
     parts = right.split("|")
-    linear, smooths, selections = [], [], []
+    linear, smooths = [], []
+    selections: list[ModelFormula] = []
     for part in parts:
         for sign, term in parse_terms(part).links:
             smooth = term.arguments("s") if isinstance(term, Span) else None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from itertools import combinations
-from math import comb
+from math import comb, prod
 from typing import Any
 
 from semipar.errors import shown
@@ -59,12 +59,17 @@ class Expander:
             return {frozenset((factor,)): ((factor,), True)}
         if node.links[-1][0] in "+-":
             return self._sum(node, {})
-        terms = self._terms(node.links[0][1])
-        for operator, operand in node.links[1:]:
-            if operator in ("**", "^"):
-                terms = self._power(terms, operand, node.span)
-            else:
-                terms = self._cross(operator, terms, self._terms(operand), node.span)
+        terms, rest = self._terms(node.links[0][1]), node.links[1:]
+        if rest[0][0] in ("**", "^"):
+            for _, exponent in rest:
+                terms = self._power(terms, exponent, node.span)
+            return terms
+        operands = [(operator, self._terms(operand)) for operator, operand in rest]
+        # Each star doubles the terms, so they are counted before any is made.
+        count = prod(len(right) + 1 for operator, right in operands[:60] if operator == "*")
+        check_size(len(self._frame), (len(terms) + 1) * count - 1, shown(node.span.text))
+        for operator, right in operands:
+            terms = self._cross(operator, terms, right, node.span)
         return terms
 
     def _sum(self, chain: Chain, terms: Terms) -> Terms:
@@ -78,7 +83,7 @@ class Expander:
                 _merge(terms, found)
                 check_size(len(self._frame), len(terms), "The formula")
                 continue
-            if not self._dotted and found.keys().isdisjoint({*terms, *INTERCEPT}):
+            if not self._dotted and not any(key in terms or key in INTERCEPT for key in found):
                 raise span.error(
                     "A minus removes a term, and this one is not in the model. "
                     "For a difference write I(a - b), and for a name with a hyphen `a-b`."

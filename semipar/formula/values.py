@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ _WRITTEN_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*[.,]?\d[\d\s.,']*(?:[eE][
 _WRITTEN_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?")
 _ANSWERS = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0}
 _ANSWERS |= {"0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0}
+#: What Stata and astype(str) write for a missing value.
+_BLANKS = ("", ".", "nan")
 #: Squares of larger numbers could overflow.
 _LARGEST = 1e100
 
@@ -42,7 +45,8 @@ class Cells:
             return values
         if dtype.kind in "fiub" or self._kind() in _NUMBER_KINDS:
             return pd.Series(values.to_numpy(dtype=float))
-        if self._kind() in ("string", "mixed", "mixed-integer"):
+        # The first cell tells most text from numbers, at no cost.
+        if self._kind() in ("string", "mixed", "mixed-integer") and _is_number(values.iloc[0]):
             codes, cells = self.distinct
             parsed = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
             # Whole numbers kept as text may be codes, so only fractions settle the matter.
@@ -71,10 +75,10 @@ class Cells:
         if None in answers:
             if self.name in cells:
                 raise self._not_numbers(np.array([a is None for a in answers])[codes], "")
-            cells = [_level(cell) for cell in cells]
-            example = max(cells, key=str)
+            levels = [_level(cell) for cell in cells]
+            example = max(levels, key=str)
             raise DataError(
-                f"The selection indicator {shown(self.name)} holds {listing(cells)}, so it is not "
+                f"The selection indicator {shown(self.name)} holds {listing(levels)}, so it is not "
                 "clear which rows are selected. It must be 0/1, True/False or yes/no; else say "
                 f"which value selects, as in I({quoted(self.name)} == {shown(example)})."
             )
@@ -86,7 +90,7 @@ class Cells:
             self._refuse_dates()
         _, cells = self.distinct
         if len(cells) > MAX_LEVELS:
-            if not declared and _WRITTEN_NUMBER.fullmatch(str(cells[0])):
+            if not declared and _is_number(cells[0]):
                 self.refuse_text()
             raise self._identifier(len(cells))
         levels = [_level(cell) for cell in cells]
@@ -117,13 +121,15 @@ class Cells:
         spellings = defaultdict(list)
         for cell in self.distinct[1]:
             if isinstance(cell, str):
-                spellings[cell.strip().casefold() if fold_case else cell.strip()].append(cell)
+                key = normalize("NFKC", cell).strip().strip("\0\u200b\ufeff")
+                spellings[key.casefold().rstrip(".") if fold_case else key].append(cell)
         twins = [cell for cells in spellings.values() if len(cells) > 1 for cell in cells]
-        blanks = spellings[""] + spellings["."]
+        blanks = [cell for key in _BLANKS for cell in spellings[key] if cell.strip() in _BLANKS]
         if twins:
             raise DataError(
-                f"{shown(self.name)} has levels that differ only in blanks or letter case: "
-                f"{listing(twins + blanks)}. Tidy them with .str.strip().str.lower()."
+                f"{shown(self.name)} has levels that look like one level typed in two ways: "
+                f"{listing(dict.fromkeys(twins + blanks))}. Tidy them with .replace(), or with "
+                ".str.normalize('NFKC').str.strip().str.lower()."
             )
         if blanks:
             raise DataError(
@@ -153,7 +159,7 @@ class Cells:
         codes, cells = self.distinct
         if all(_WRITTEN_DATE.fullmatch(str(cell)) for cell in cells):
             raise self._dates()
-        written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(cell))) for cell in cells])
+        written = np.array([_is_number(cell) for cell in cells])
         if written.mean() > 0.5 or written[codes].mean() > 0.5:
             self.refuse_text(f" For a category, write C({quoted(self.name)}).")
 
@@ -211,6 +217,10 @@ class Cells:
                 f"{shown(self.name)} holds lists or other containers. Give each cell one value."
             ) from None
         return codes, np.asarray(cells, dtype=object)
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, Number) or bool(_WRITTEN_NUMBER.fullmatch(str(cell)))
 
 
 def _level(cell: Any) -> Any:

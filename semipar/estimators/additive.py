@@ -39,7 +39,7 @@ def fit_additive(
     bases = {smooth.place: first_basis(smooth, series, size) for smooth in sample.smooths}
     if penalty == "auto":
         columns = sample.linear.count + sum(basis.size for basis in bases.values())
-        roomy = columns <= sample.size / (2 if len(bases) <= 5 else 4)
+        roomy = columns <= sample.size / (2 if len(bases) <= 5 else 4 if len(bases) <= 10 else 20)
         penalty = None if roomy and not debiased else "plugin"
     if penalty is None:
         return refitted(full_regression(sample, bases).grown(series), series, covariance, None)

@@ -162,8 +162,11 @@ def regression_estimates(
     With ``only``, one coefficient, whose root can be stacked with those of other regressions.
     ``noise`` replaces the residuals by errors' standard deviations that a model gives.
     """
-    basis, loading, coef = regression.basis, regression.to_coef, regression.coef
-    robust = covariance.kind != "nonrobust"
+    loading, coef = regression.to_coef, regression.coef
+    robust, df = covariance.kind != "nonrobust", covariance.df(regression.df_resid - absorbed)
+    if not robust and only is None and first_step is None:
+        return Estimates(coef, loading * np.sqrt(regression.residual_squares / df), df)
+    basis = regression.basis
     leverage = np.einsum("ij,ij->j", basis, basis) if robust else None
     resid, unseen = covariance.residuals(basis, regression.resid, absorbed, leverage)
     directions, mixer = basis, loading
@@ -182,8 +185,7 @@ def regression_estimates(
     elif only is not None:
         root = covariance.scores(directions, resid)
     else:
-        root = mixer @ covariance.root(basis, resid) if robust else mixer * resid[0]
-    df = covariance.df(regression.df_resid - absorbed)
+        root = mixer @ covariance.root(basis, resid)
     if leverage is None:
         return Estimates(coef, root, df)
     if covariance.clusters is not None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, group_sums, row_norms
+from semipar.arrays import Array, chunks, group_sums, ratio, row_norms
 from semipar.solvers.lasso import TOLERANCE, Lasso
-from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_stack, project_stack
+from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_stack
 
 _MAX_PASSES = 15
 _FIRST_COLUMNS = 5
@@ -65,12 +65,13 @@ class Plugin:
         support = _largest(np.where(barred, -1.0, np.abs(correlation)), targets.shape[1]) & ~barred
         coef, before = np.zeros(correlation.shape), support.copy()
         pending = np.arange(len(targets))
-        for _ in range(_MAX_PASSES):
-            resid = refit_residuals(self.columns, support[pending], targets[pending])
+        for step in range(_MAX_PASSES):
+            strengths = coef[pending] if step else support
+            resid, used = self._noise(targets[pending], strengths, sparing=step > 0)
             exact = row_norms(resid) <= COLLINEAR * row_norms(targets[pending])
             # An exact fit leaves no noise to set a level by; a small level finds its columns.
             resid[exact] = 1e-3 * targets[pending[exact]]
-            penalties = self.level * self.loadings(resid, support[pending].sum(axis=1))
+            penalties = self.level * self.loadings(resid, used)
             penalties[barred[pending] | (penalties == 0)] = np.inf
             coef[pending] = solver.solve(
                 targets[pending, None], penalties, None, tolerance, correlation[pending, None]
@@ -94,18 +95,18 @@ class Plugin:
             support = np.flatnonzero(coef)
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
             refit = pulls @ target
-            resid = target - refit @ self.columns[support]
+            (resid,), used = self._noise(target[None], coef[None], sparing=True)
             scores = pulls * resid
             scores = scores if self._clusters is None else group_sums(scores, self._clusters)
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
-            bound = self.level / _SLACK * len(target) / np.sqrt(len(target) - len(support))
+            bound = self.level / _SLACK * len(target) / np.sqrt(len(target) - used)
             sure = support[np.abs(refit) > bound * se]
             state = support.tolist(), sure.tolist()
             if state in seen or row_norms(resid) <= COLLINEAR * row_norms(target):
                 break
             seen.append(state)
-            penalties = self.level * self.loadings(resid[None], len(support))
+            penalties = self.level * self.loadings(resid[None], used)
             penalties[0, sure] *= _SURE_SHARE
             coef = solver.solve(target[None, None], penalties, coef[None, None])[0, 0]
         return coef
@@ -116,10 +117,22 @@ class Plugin:
             own = targets[part]
             yield own, self.fit(self.columns[own], own, tolerance=1e-8) != 0
 
+    def _noise(self, targets: Array, strengths: Array, sparing: bool) -> tuple[Array, Array]:
+        """Residuals of least squares on each target's columns, and how many were used.
 
-def refit_residuals(columns: Array, supports: Array, targets: Array) -> Array:
-    """The residuals of least squares of each target on its own support."""
-    return targets - project_stack(orthonormal_stack(gather_stack(columns, supports)), targets)
+        If ``sparing``, the weakest columns are left out unless they gain more than the best noise
+        column would (2 log p). Else each noise column would lower the penalty and let in another.
+        """
+        stack = orthonormal_stack(gather_stack(self.columns, strengths))
+        effects, real = (stack @ targets[:, :, None])[:, :, 0], stack.any(axis=2)
+        if sparing and real.size:
+            total, counts = row_norms(targets)[:, None] ** 2, np.cumsum(real, axis=1)
+            left = np.maximum(1 - ratio(np.cumsum(effects**2, axis=1), total), COLLINEAR**2)
+            cost = targets.shape[1] * np.log(left) + 2 * np.log(len(self.columns)) * counts
+            cost[counts > targets.shape[1] / 2] = np.inf
+            best = np.insert(cost, 0, 0.0, axis=1).argmin(axis=1)
+            real &= np.arange(real.shape[1]) < best[:, None]
+        return targets - ((effects * real)[:, None] @ stack)[:, 0], real.sum(axis=1)
 
 
 def _largest(scores: Array, rows: int) -> Array:

@@ -26,14 +26,14 @@ def average_effects(
     weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.root_weights ** 2
     weights = weights / weights.sum()
 
-    def average(variable: str, values: Any) -> Array:
-        """The mean prediction followed by its gradient, with one variable replaced."""
+    def average(variable: str, values: Any, per: Any) -> Array:
+        """The mean of predictions and their gradients over ``per``, with one variable replaced."""
         moved = data.copy(deep=False)
         moved[variable] = values
-        points, total = read(moved), np.zeros(1)
+        points, total, shares = read(moved), np.zeros(1), weights / per
         for rows in chunks(len(data), 50_000):
             part = points.part(rows)
-            total = total + weights[rows] @ np.column_stack(
+            total = total + shares[rows] @ np.column_stack(
                 [fit.predict(kind, *part), fit.gradient(kind, *part)]
             )
         return total
@@ -64,7 +64,7 @@ def _variables(design: Design, fit: SelectionFit, kind: str) -> list[str]:
 
 
 def _changes(
-    design: Design, data: pd.DataFrame, variable: str, average: Callable[[str, Any], Array]
+    design: Design, data: pd.DataFrame, variable: str, average: Callable[[str, Any, Any], Array]
 ) -> Iterator[tuple[str, Array]]:
     assert design.selection is not None
     cells = Cells(variable, data[variable], Frame(data), np.arange(len(data)))
@@ -73,11 +73,13 @@ def _changes(
     jumps = any(factor.jumps and variable in factor.variables for factor in factors)
     if values.dtype == np.float64 and not jumps:
         if values.isin([0, 1]).all():
-            yield variable, average(variable, 1.0) - average(variable, 0.0)
+            yield variable, average(variable, 1.0, 1) - average(variable, 0.0, 1)
         else:
-            step = 1e-5 * (values.std() or 1.0)
-            ahead, behind = (average(variable, values.to_numpy() + move) for move in (step, -step))
-            yield variable, (ahead - behind) / (2 * step)
+            # One-sided at the ends of the range, beyond which curves are flat.
+            step, ends = 1e-6 * values.std(), (values.min(), values.max())
+            ahead, behind = (np.clip(values.to_numpy() + move, *ends) for move in (step, -step))
+            gap = np.where(ahead > behind, ahead - behind, np.nan)
+            yield variable, average(variable, ahead, gap) - average(variable, behind, gap)
         return
     if values.nunique() > _MOST_LEVELS:
         raise IdentificationError(
@@ -86,6 +88,6 @@ def _changes(
             "column, and use that in the formula."
         )
     base, *others = cells.levels(declared=True)
-    start = average(variable, base)
+    start = average(variable, base, 1)
     for level in others:
-        yield f"{variable}[T.{level}]", average(variable, level) - start
+        yield f"{variable}[T.{level}]", average(variable, level, 1) - start

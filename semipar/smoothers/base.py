@@ -87,12 +87,16 @@ class Pool:
     @classmethod
     def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> "Pool":
         """Merge ties, and neighbours too where a variable has more distinct values than cells."""
-        weights = np.ones(len(index)) if weights is None else weights
         codes = np.zeros(len(index), dtype=np.intp)
         for values in index.T:
             edges = thinned(np.unique(values), cells)
             codes = codes * len(edges) + np.searchsorted(edges, values)
-        codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        return cls.of_cells(index, columns, weights, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
+
+    @classmethod
+    def of_cells(cls, index: Array, columns: Array, weights: Array | None, codes: Array) -> "Pool":
+        """Merge the rows that share a code."""
+        weights = np.ones(len(index)) if weights is None else weights
         totals = np.bincount(codes, weights)
         means = (group_sums(columns.T * weights, codes) / totals).T
         within = weights @ (columns - means[codes]) ** 2

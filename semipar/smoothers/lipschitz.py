@@ -15,8 +15,8 @@ from semipar.smoothers.bases import Expansion, Grid
 _BOUNDS = np.geomspace(0.03, 30, 16)
 #: The bound is chosen on at most this many cells.
 _TUNING_CELLS = 1000
-#: Below this many cells in all, starting threads costs more than it saves.
-_THREADED_FROM = 20_000
+#: With fewer distinct values, a column's time is spent in Python, where threads cannot help.
+_THREADED_FROM = 2000
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,13 @@ class Lipschitz(Smoother):
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Solve each column's program exactly."""
         rows = len(index)
-        exact = Pool.build(index, columns, weights, rows)
+        nodes, places = np.unique(index[:, 0], return_inverse=True)
+        exact = Pool.of_cells(index, columns, weights, places)
         small = len(exact.weights) <= _TUNING_CELLS or self.L is not None
         coarse = exact if small else Pool.build(index, columns, weights, _TUNING_CELLS)
-        nodes, places = np.unique(index[:, 0], return_inverse=True)
-        units = columns.std(axis=0) / index.std()
 
         def fit_one(column: int) -> tuple[Array, float, str]:
-            bounds = _BOUNDS * units[column] if self.L is None else [self.L]
+            bounds = [self.L] if self.L else _BOUNDS * columns[:, column].std() / index.std()
             options = [(bound, slopes) for bound in bounds for slopes in self._slopes]
             bound, slopes = options[0]
             if len(options) > 1:
@@ -63,7 +62,7 @@ class Lipschitz(Smoother):
             direction = {0: "", 1: "increasing, ", -1: "decreasing, "}[sum(slopes)]
             return values, edf, f"{direction}L = {bound:.3g}"
 
-        threaded = exact.means.size > _THREADED_FROM and len(nodes) > _TUNING_CELLS
+        threaded = columns.shape[1] > 1 and len(nodes) > _THREADED_FROM
         with ThreadPoolExecutor() as threads:
             fits = list((threads.map if threaded else map)(fit_one, range(columns.shape[1])))
         values = np.column_stack([fit[0] for fit in fits])

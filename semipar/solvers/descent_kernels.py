@@ -16,29 +16,28 @@ _MEMORY = 5
 
 
 @_kernel
-def _inner(left: Array, right: Array, start: int, stop: int) -> float:
-    total = 0.0
-    for response in range(left.shape[0]):
-        for column in range(start, stop):
-            total += left[response, column] * right[response, column]
-    return total
-
-
-@_kernel
 def _assess(
     starts: Array, penalties: Array, coef: Array, correlation: Array, loss: float, pull: Array
 ) -> tuple[float, float]:
     """The objective and the duality gap. ``pull`` gets each group's score over its penalty."""
-    penalty, strongest = 0.0, 1.0
+    penalty, explained, strongest = 0.0, 0.0, 1.0
+    scalar = coef.size == len(penalties)
     for group in range(len(penalties)):
-        start, stop = starts[group], starts[group + 1]
-        pull[group] = np.sqrt(_inner(correlation, correlation, start, stop)) / penalties[group]
-        strongest = max(strongest, pull[group])
-        size = _inner(coef, coef, start, stop)
-        if size > 0:
-            penalty += penalties[group] * np.sqrt(size)
-            pull[group] = np.inf
-    explained = _inner(coef, correlation, 0, coef.shape[1])
+        if scalar:  # The Lasso spends much of its time here, and needs no inner loops.
+            score, size = abs(correlation[0, group]), abs(coef[0, group])
+            explained += coef[0, group] * correlation[0, group]
+        else:
+            score = size = 0.0
+            for response in range(coef.shape[0]):
+                for column in range(starts[group], starts[group + 1]):
+                    score += correlation[response, column] ** 2
+                    size += coef[response, column] ** 2
+                    explained += coef[response, column] * correlation[response, column]
+            score, size = np.sqrt(score), np.sqrt(size)
+        score /= penalties[group]
+        strongest = score if score > strongest else strongest
+        penalty += penalties[group] * size if size > 0 else 0.0
+        pull[group] = np.inf if size > 0 else score
     gap = 0.5 * loss * (1 - 1 / strongest) ** 2 + penalty - explained / strongest
     return 0.5 * loss + penalty, gap
 
@@ -155,7 +154,7 @@ def _descend(
 @_kernel
 def descend_all(
     gram: Array,
-    slots: Array,
+    cached: Array,
     starts: Array,
     working: Array,
     penalties: Array,
@@ -167,30 +166,30 @@ def descend_all(
 ) -> Array:
     """Update each problem's ``coef`` on its working set, and say which ones converged there.
 
-    ``slots`` gives each column's place in ``gram``.
+    ``cached`` lists the groups whose columns ``gram`` holds, in its order.
     """
     converged = np.empty(len(loss), np.bool_)
     responses = coef.shape[1]
-    columns, bounds = np.empty(len(slots), np.intp), np.zeros(len(starts), np.intp)
-    chosen = np.empty(len(starts))
+    columns, places = np.empty(len(gram), np.intp), np.empty(len(gram), np.uintp)
+    bounds, chosen = np.zeros(len(cached) + 1, np.intp), np.empty(len(cached))
     for at in range(len(loss)):
-        width = groups = 0
-        for group in range(len(starts) - 1):
-            if working[at, group]:
-                for column in range(starts[group], starts[group + 1]):
-                    columns[width] = column
+        width = groups = place = 0
+        for group in cached:
+            for column in range(starts[group], starts[group + 1]):
+                if working[at, group]:
+                    columns[width], places[width] = column, place
                     width += 1
-                chosen[groups] = penalties[at, group]
+                place += 1
+            if working[at, group]:
+                chosen[groups], bounds[groups + 1] = penalties[at, group], width
                 groups += 1
-                bounds[groups] = width
-        block, state = np.empty((width, width)), np.empty((2, responses, width))
-        places = np.empty(width, np.uintp)
+        block, state = gram, np.empty((2, responses, width))
+        if width < place:
+            block = np.empty((width, width))
+            for row in range(width):
+                for other in range(width):
+                    block[row, other] = gram[places[row], places[other]]
         for row in range(width):
-            places[row] = slots[columns[row]]
-        for row in range(width):
-            source = gram[places[row]]
-            for other in range(width):
-                block[row, other] = source[places[other]]
             for response in range(responses):
                 state[0, response, row] = coef[at, response, columns[row]]
                 state[1, response, row] = correlation[at, response, columns[row]]

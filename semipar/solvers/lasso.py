@@ -37,7 +37,8 @@ class Lasso:
         self.sizes = np.ones(len(columns), dtype=np.intp) if sizes is None else sizes
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.intp)
         self._slots = np.full(len(columns), -1, dtype=np.intp)
-        self._cached = np.empty(0, dtype=np.intp)
+        #: The columns and the groups that the Gram matrix holds, in its order.
+        self._cached = self._groups = np.empty(0, dtype=np.intp)
         self._rows = np.empty((0, columns.shape[1]))
         self._gram = np.empty((0, 0))
 
@@ -115,7 +116,9 @@ class Lasso:
                 return
             working = _working_sets(pull) & pending[:, None]
             self._admit(working.any(axis=0))
-            cache = self._gram, self._slots, self.starts
+            if len(pending) == 1 and working.sum() > 0.7 * len(self._groups):
+                working[0, self._groups] = True  # Sweeping a few idle groups beats copying.
+            cache = self._gram, self._groups, self.starts
             converged = descend_all(
                 *cache, working, penalties, coef, correlation, loss, 0.3 * allowed, _CYCLES
             )
@@ -157,8 +160,10 @@ class Lasso:
 
     def _admit(self, groups: Array) -> None:
         """Extend the shared Gram matrix to the columns of some groups."""
-        wanted = groups if len(groups) == len(self.columns) else np.repeat(groups, self.sizes)
-        new = np.flatnonzero(wanted & (self._slots < 0))
+        groups = groups & (self._slots[self.starts[:-1]] < 0)
+        new = np.flatnonzero(
+            groups if len(groups) == len(self.columns) else groups.repeat(self.sizes)
+        )
         old, total = len(self._cached), len(self._cached) + len(new)
         if total == old:
             return
@@ -173,6 +178,7 @@ class Lasso:
         self._gram[:old, old:total] = products[:, :old].T
         self._slots[new] = np.arange(old, total)
         self._cached = np.concatenate([self._cached, new])
+        self._groups = np.concatenate([self._groups, np.flatnonzero(groups)])
 
 
 def _mean_square(targets: Array) -> Array:

@@ -151,14 +151,17 @@ def project_stack(stack: Array, rows: Array) -> Array:
     return ((stack @ rows[:, :, None]).transpose(0, 2, 1) @ stack)[:, 0]
 
 
-def gather_stack(columns: Array, supports: Array) -> Array:
-    """For each row of a mask, the columns that it marks, padded with zeros in front."""
-    counts = supports.sum(axis=1)
-    owner, column = np.nonzero(supports)
-    stack = np.zeros((len(supports), counts.max(initial=0), columns.shape[1]))
-    stack[owner, np.arange(len(owner)) - np.cumsum(counts)[owner] + stack.shape[1]] = columns[
-        column
-    ]
+def gather_stack(columns: Array, strengths: Array) -> Array:
+    """For each row of strengths, the columns where it is not zero, strongest first.
+
+    Shorter sets are padded with zeros in front.
+    """
+    owner, column = np.nonzero(strengths)
+    column = column[np.lexsort((-np.abs(strengths[owner, column], dtype=float), owner))]
+    counts = np.bincount(owner, minlength=len(strengths))
+    stack = np.zeros((len(strengths), counts.max(initial=0), columns.shape[1]))
+    places = np.arange(len(owner)) - np.cumsum(counts)[owner] + stack.shape[1]
+    stack[owner, places] = columns[column]
     return stack
 
 

@@ -28,23 +28,21 @@ def bounded_steps(targets: Array, weights: Array, lower: Array, upper: Array) ->
         offsets[0] += lower[row - 1]
         offsets[1] += upper[row - 1]
         # Add this row's term, and walk to the new zero.
-        at = zero = targets[row]
-        value, slope = 0.0, weights[row]
-        side = 1 if zero > fit[row - 1] + upper[row - 1] else 0
+        at, value, slope = targets[row], 0.0, weights[row]
+        side = 1 if at > fit[row - 1] + upper[row - 1] else 0
         other, direction = 1 - side, 2.0 * side - 1.0
-        while heights[side] > 0:
-            place = places[side, heights[side] - 1] + offsets[side]
-            if direction * (zero - place) <= 0:
+        top, free, offset = heights[side], heights[other], offsets[side]
+        shift = offset - offsets[other]
+        while top > 0:
+            stored, bend = places[side, top - 1], bends[side, top - 1]
+            there = value + slope * (stored + offset - at)
+            if direction * there >= 0:
                 break
-            heights[side] -= 1
-            bend = bends[side, heights[side]]
-            places[other, heights[other]] = place - offsets[other]
-            bends[other, heights[other]] = -bend
-            heights[other] += 1
-            value += slope * (place - at)
-            at, slope = place, slope + bend
-            zero = at - value / slope
-        fit[row] = zero
+            places[other, free], bends[other, free] = stored + shift, -bend
+            top, free = top - 1, free + 1
+            at, value, slope = stored + offset, there, slope + bend
+        heights[side], heights[other] = top, free
+        fit[row] = at - value / slope
     for row in range(count - 2, -1, -1):
         fit[row] = min(max(fit[row], fit[row + 1] - upper[row]), fit[row + 1] - lower[row])
     return fit

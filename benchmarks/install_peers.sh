@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Installs what benchmarks/speed.py compares semipar with. Needs micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+micromamba create -y -p "$PWD/.peers/r" -c conda-forge r-base r-mgcv r-glmnet r-np
+# adelie needs an old numpy, so the path solvers get an environment of their own.
+python -m venv .peers/python
+.peers/python/bin/pip install adelie skglm
+python -m pip install doubleml cvxpy scikit-learn

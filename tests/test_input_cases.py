@@ -137,7 +137,7 @@ SAME = {
     "NA in text and bool": (ALL, having(c=spoilt(c, None).astype("string"), b=spoilt(b, np.nan, 4).astype("boolean")), ALL, having(y=y.mask(np.isin(ROW, [3, 4])))),
     "Arrow": (ALL, CLEAN.convert_dtypes(dtype_backend="pyarrow"), *ALL_PLAIN),
     "Arrow with null": (ALL, having(x=spoilt(x, np.nan)).convert_dtypes(dtype_backend="pyarrow"), ALL, without(3)),
-    "Arrow bool and int with null": ("y ~ b + age", having(b=spoilt(b == 1, None).astype("bool[pyarrow]"), age=spoilt(age, np.nan).astype("int8[pyarrow]")), "y ~ b + age", without(3)),
+    "Arrow bool and int with null": ("y ~ b + age", having(b=spoilt(b == 1, None).astype("bool[pyarrow]"), age=spoilt(age, np.nan).astype("int8[pyarrow]")), "y ~ b + age", having(y=spoilt(y, np.nan))),
     "Arrow with NaN": (ALL, having(x=pd.arrays.ArrowExtensionArray(pa.array(spoilt(x, np.nan).to_numpy()))), ALL, without(3)),
     "Arrow dictionary": (ALL, having(c=pd.arrays.ArrowExtensionArray(pa.array(c.tolist()).dictionary_encode())), *ALL_PLAIN),
     "sparse": (ALL, CLEAN.astype({"b": pd.SparseDtype(float, 0), "age": pd.SparseDtype(float)}), *ALL_PLAIN),

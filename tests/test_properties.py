@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -31,12 +31,22 @@ SHAPES = {
 }
 TERMS = ["b", "c", "I(a^2)", "a:b", "a:c", "poly(b, 2)", "scale(b)", "`a long name, with blanks`"]
 SMOOTHERS = ["spline", "series", "kernel", "kernel-ridge", "lasso-series", "lipschitz", "monotone"]
+PENALTIES = ["auto", "auto", "cv", "sqrt"]
+METHODS = ["double-selection", "debiased"]
 DOORS = {
     "plm": (semipar.plm, ["s(g)", "s(g)", "s(g, df=4)"], {"smoother": SMOOTHERS}),
-    "linear": (semipar.plm, [""], {}),
-    "selection": (semipar.plm, ["select(d ~ a + z)", "select(d ~ .)"], {}),
+    "linear": (semipar.plm, [""], {"penalty": PENALTIES}),
+    "selection": (
+        semipar.plm,
+        ["select(d ~ a + z)", "select(d ~ .)"],
+        {"penalty": ["auto", "zhu"]},
+    ),
     "heckman": (semipar.heckman, ["select(d ~ a + z)"], {"method": ["ml", "twostep"]}),
-    "additive": (semipar.additive, ["s(g) + s(z)", "s(.)"], {}),
+    "additive": (
+        semipar.additive,
+        ["s(g) + s(z)", "s(.)"],
+        {"method": METHODS, "penalty": PENALTIES[:3]},
+    ),
 }
 
 
@@ -113,7 +123,6 @@ def test_results_are_sound_and_invariant(door, wide):
         if "s(" in case.formula and "s(.)" not in case.formula:
             moved["g"] = data["g"] * 3 + 1000
         second = case.fit(data.assign(**moved).sample(frac=1, random_state=0))
-        event("refused" if isinstance(first, type) else "fitted")
         if isinstance(first, type) or isinstance(second, type):
             assert first is second
             return

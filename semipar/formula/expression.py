@@ -30,7 +30,7 @@ _ON_MISSING = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_
 
 
 def _needs_one_truth(node: ast.AST) -> bool:
-    """Whether Python would ask a whole column if it is true. Inside a lambda it gets a cell."""
+    """Whether Python would ask a whole column if it is true."""
     if isinstance(node, ast.Compare):
         asks = len(node.ops) > 1 or isinstance(node.ops[0], ast.In | ast.NotIn)
     else:

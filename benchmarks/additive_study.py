@@ -1,6 +1,6 @@
 """The coverage table of Gregory, Mammen and Wahl, and the default additive estimator beside it."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -133,9 +133,20 @@ def default_table(options):
     publish("additive default", HEADER, rows, options, notes)
 
 
+@cache
+def cross_validated_eta(setting, size):
+    """The nodewise Lassos ignore the outcome, so one pilot draw tunes them for a setting."""
+    method = semipar.Debiased("legendre", df=size, nodewise_penalty="cv", resmooth=None)
+    result = semipar.additive(
+        "y ~ s(.)", GregoryMammenWahl("sine", *setting)(0).data, method=method
+    )
+    return float(result.smooth("x1").tuning.rpartition("eta = ")[2])
+
+
 def slides_estimators(sizes, design):
+    eta = cross_validated_eta((design.rows, design.curves, design.active), sizes[0])
     presmooth = partial(
-        semipar.Debiased, "legendre", df=sizes[0], nodewise_penalty="cv", variance="slides"
+        semipar.Debiased, "legendre", df=sizes[0], nodewise_penalty=eta, variance="slides"
     )
     coarse, as_slides = Series("legendre", df=sizes[1]), {"penalty": "cv", "cov_type": "nonrobust"}
     return {
@@ -148,7 +159,7 @@ def slides_estimators(sizes, design):
 def slides_table(options):
     rows, notes = [], []
     for setting, (sizes, *printed) in SLIDES.items():
-        runs = max(options.runs * 100 // (5 * setting[0]), 2)
+        runs = max(options.runs // {100: 5, 500: 10, 1000: 20}[setting[0]], 2)
         report, _, failed = studies(setting, partial(slides_estimators, sizes), runs, options)
         rows.append([f"{label(setting)}: {runs} runs", *[""] * 12])
         for name, theirs in zip(("oracle", "presmoothing", "resmoothing"), printed, strict=True):
@@ -159,7 +170,7 @@ def slides_table(options):
 
 
 def debiased_table(options):
-    rows, notes, runs = [], [], options.runs // 2
+    rows, notes, runs = [], [], max(options.runs * 2 // 5, 2)
     for setting in list(SLIDES)[:4]:
         fits = {"debiased": partial(debiased, "debiased", {})}
         report, _, failed = studies(setting, lambda _, fits=fits: fits, runs, options)
@@ -180,9 +191,28 @@ def skewed(generator):
     x = np.exp(0.6 * normal)
     noise = (generator.chisquare(5, 400) - 5) / np.sqrt(10) * (0.4 + 0.4 * x[:, 0])
     y = skewed_curve(x[:, 0]) + np.sin(2 * x[:, 1]) + 0.6 * x[:, 4] + np.sqrt(x[:, 9]) + noise
-    data = pd.DataFrame(np.column_stack([y, x]), columns=["y", *(f"x{j + 1}" for j in range(100))])
+    return with_truth(x, y)
+
+
+def skewed_again(generator):
+    """600 rows of 60 gamma columns in groups of four; gamma noise that grows with x1 and x2."""
+    x = (
+        generator.gamma(1.5, size=(600, 15)).repeat(4, axis=1) + generator.gamma(1, size=(600, 60))
+    ) / 2
+    noise = (
+        (generator.gamma(2, size=600) - 2)
+        / np.sqrt(2)
+        * np.sqrt(0.3 + 0.3 * x[:, 0] + 0.2 * x[:, 1])
+    )
+    y = skewed_curve(x[:, 0]) + np.tanh(x[:, 1] - 1) + 0.5 * x[:, 4] - np.exp(-x[:, 20]) * 2 + noise
+    return with_truth(x, y)
+
+
+def with_truth(x, y):
+    names = ["y", *(f"x{j + 1}" for j in range(x.shape[1]))]
     level = skewed_curve(x[:, 0]).mean()
-    return Draw(data, {("x1", at): skewed_curve(at) - level for at in (0.5, 1.0, 2.0)})
+    truth = {("x1", at): skewed_curve(at) - level for at in (0.5, 1.0, 2.0)}
+    return Draw(pd.DataFrame(np.column_stack([y, x]), columns=names), truth)
 
 
 def on_skewed(data):
@@ -223,11 +253,15 @@ def tests_table(options):
     header = ["", "zero: unrelated", "zero: beside a line", "linear", "zero: beside a parabola"]
     notes = [f"Rejections at 5%; {2 * options.runs:,} runs."]
     publish("additive tests", [*header, "power, zero", "power, linear"], rows, options, notes)
-    study = long_run(skewed, {"": on_skewed})
-    report = study.report().loc[""]
-    values = [f"{value:.3f}" for value in report["coverage"].fillna(report["mean"])]
-    notes = [*failure_notes("skewed", study), f"{2 * options.runs:,} runs."]
-    publish("additive skewed", ["", *report.index], [["skewed", *values]], options, notes)
+    rows = []
+    for name, design in (("lognormal", skewed), ("gamma, held out", skewed_again)):
+        study = long_run(design, {"": on_skewed})
+        report = study.report().loc[""]
+        rows.append(
+            [name, *(f"{value:.3f}" for value in report["coverage"].fillna(report["mean"]))]
+        )
+        notes = notes + failure_notes(name, study)
+    publish("additive skewed", ["columns", *report.index], rows, options, notes)
 
 
 PARTS = {

@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 from semipar.report.render import Summary
@@ -42,4 +43,7 @@ def run(design, estimators, options, runs=None):
 
 
 def failure_notes(label, study):
-    return [f"{label}: {count} left out. {message}" for message, count in study.failures.items()]
+    return [
+        f"{label}: {count} left out ({textwrap.shorten(message, 90, placeholder='...')})."
+        for message, count in study.failures.items()
+    ]

@@ -22,6 +22,7 @@ class Design:
     noise: str = "normal"
     curve: str = "smooth"
     clusters: int = 0
+    term: str = "s(g)"
 
     def __call__(self, generator):
         def normal(*shape):
@@ -47,7 +48,7 @@ class Design:
 
     def fit(self, data):
         cluster = "cluster" if self.clusters else None
-        return semipar.plm("y ~ . - cluster | s(g)", data, cluster=cluster)
+        return semipar.plm(f"y ~ . - cluster | {self.term}", data, cluster=cluster)
 
 
 VARIANTS = {
@@ -56,6 +57,7 @@ VARIANTS = {
     "heteroskedastic": {"noise": "heteroskedastic"},
     "50 clusters": {"clusters": 50},
     "kink at 0": {"curve": "kink"},
+    "kink, df=20": {"curve": "kink", "term": "s(g, df=20)"},
 }
 SIZES = {"narrow": (250, 6), "wide": (250, 300)}
 

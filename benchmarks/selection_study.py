@@ -43,12 +43,19 @@ def by_default(design, data):
     return found | {"l2": np.linalg.norm(result.post_lasso_params - design.coefficients)}
 
 
+def by_oracle(design, data):
+    """Knows which terms have large coefficients, in both equations."""
+    coef = semipar.plm("y ~ x1 + x200 | select(d ~ x1 + x2 + x3 + z1)", data).params
+    return {"l2": np.linalg.norm(design.coefficients.sub(coef, fill_value=0))}
+
+
 def table_one(options):
     rows, default_rows, notes, default_notes, apart = [], [], [], [], []
     for (name, rho), printed in PAPER.items():
         design, label = Zhu(name, rho), f"{name}, ρ = {rho:g}"
         fits = {"zhu": partial(by_paper, design), "default": partial(by_default, design)}
-        study = run(design, fits, options)
+        study = run(design, fits | {"oracle": partial(by_oracle, design)}, options)
+        oracle = study.report().loc[("oracle", "l2"), "mean"] / printed[4]
         ours, default = study.report().loc["zhu"], study.report().loc["default"]
         cells = [f"{row['mean']:.3g} ({row['mean_se']:.1g})" for _, row in ours.iterrows()]
         rows += [[label, *cells], ["paper", *(f"{value:g}" for value in printed)]]
@@ -60,7 +67,9 @@ def table_one(options):
         ]
         l2 = default.loc["l2", "mean"]
         covers = (f"{value:.3f}" for value in default["coverage"].drop("l2"))
-        default_rows.append([label, f"{l2:.3f}", f"{l2 / printed[4]:.2f}", *covers])
+        default_rows.append(
+            [label, f"{l2:.3f}", f"{l2 / printed[4]:.3f}", f"{oracle:.3f}", *covers]
+        )
         for note in failure_notes(label, study):
             (default_notes if "default:" in note else notes).append(note)
     notes.append(f"{options.runs:,} runs; Monte Carlo errors in parentheses.")
@@ -72,8 +81,17 @@ def table_one(options):
     study = run(design, {"default": partial(by_default, design)}, options)
     default = study.report().loc["default"]
     covers = (f"{value:.3f}" for value in default["coverage"].drop("l2"))
-    default_rows.append(["correlated", f"{default.loc['l2', 'mean']:.3f}", "", *covers])
-    header = ["design", "l2 error", "share of the paper's", "β₁", "β₂", "β₄", "last β"]
+    default_rows.append(["correlated", f"{default.loc['l2', 'mean']:.3f}", "", "", *covers])
+    header = [
+        "design",
+        "l2 error",
+        "share of the paper's",
+        "oracle's share",
+        "β₁",
+        "β₂",
+        "β₄",
+        "last β",
+    ]
     default_notes += failure_notes("correlated", study)
     publish("zhu default", header, default_rows, options, default_notes)
 

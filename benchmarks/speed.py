@@ -229,11 +229,13 @@ def heckman():
         terms = [f"x{j}" for j in range(17)]
         selection = f"d ~ {' + '.join(terms)}"
         formula = f"y ~ {' + '.join(terms[:-1])} | select({selection})"
-        theirs, probit = timed(
-            partial(printed, lambda: smf.probit(selection, data).fit(disp=0).summary()), repeats
-        )
+
+        def probit(selection=selection, data=data):
+            return str(smf.probit(selection, data).fit(disp=0).summary())
+
+        theirs = timed(probit, repeats)[0]
         for method, target in (("twostep", 2), ("ml", 1)):
-            ours, result = timed(
+            ours, _ = timed(
                 partial(printed, semipar.heckman, formula, data, method=method), repeats
             )
             yield row(

@@ -83,7 +83,8 @@ def test_latex_compiles(awkward, tmp_path):
 
 def test_a_notebook_shows_html():
     code = (
-        "import semipar\ndata = semipar.datasets.load('wage1').rename(columns={'educ': '<b>$a$ & b'})\n"
+        "import semipar\n"
+        "data = semipar.datasets.load('wage1').rename(columns={'educ': '<b>$a$ & b'})\n"
         "semipar.plm('lwage ~ `<b>$a$ & b` | s(exper)', data)"
     )
     notebook = NotebookClient(

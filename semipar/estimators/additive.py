@@ -22,7 +22,7 @@ from semipar.smoothers.series import Series, usual_size
 from semipar.solvers.blocks import Blocks
 
 #: The share of the rule's level at which the debiased estimator's intervals cover.
-_DEBIASED_SHARE = 0.6
+_DEBIASED_SHARE = 0.3
 
 
 def fit_additive(

@@ -26,8 +26,8 @@ from semipar.solvers.lasso import Lasso
 from semipar.solvers.least_squares import Regression
 
 #: The share of the noise level at which the nodewise Lassos give intervals that cover.
-_NODEWISE_SHARE = 0.5
-_NODEWISE_GRID = (1.4, 1.0, 0.7, 0.5, 0.35)
+_NODEWISE_SHARE = 0.2
+_NODEWISE_GRID = (1.4, 1.0, 0.7, 0.5, 0.35, 0.2)
 _NODEWISE_FOLDS = 5
 
 
@@ -106,7 +106,9 @@ class DebiasedCurves:
         values = basis(smooth.index)
         controls = SeriesRegression(sample, self.fixed).regression
         own = controls.residualise(values.T * sample.root_weights)
-        instruments = own - self._nodewise(own, group) @ self.blocks.columns
+        penalties = self._nodewise_penalties(own, group)
+        nodewise = self.blocks.solver().solve(own[:, None], penalties)[:, 0]
+        instruments = own - nodewise @ self.blocks.columns
         lengths = row_norms(own)
         system = instruments @ own.T / np.outer(lengths, lengths).clip(1e-300)
         if np.linalg.cond(system) > 1e10:
@@ -124,11 +126,14 @@ class DebiasedCurves:
         estimates = Estimates(
             coef, covariance.root(weights, noise), covariance.df(regression.df_resid)
         )
-        presmoothed = SeriesCurve(basis, values.mean(axis=0), estimates, smooth.index)
+        eta = np.where(np.isfinite(penalties), penalties, 0).max(axis=1).mean()
+        tuning = f"presmoothed on {basis.size} df at eta = {eta:.3g}"
+        centre = values.mean(axis=0)
+        presmoothed = SeriesCurve(basis, centre, estimates, smooth.index, tuning=tuning)
         return self._resmoothed(presmoothed, values, companion.resid)
 
-    def _nodewise(self, own: Array, group: int) -> Array:
-        """A group Lasso of each basis function on the other blocks."""
+    def _nodewise_penalties(self, own: Array, group: int) -> Array:
+        """For the group Lasso of each basis function on the other blocks."""
         rule = self.options.nodewise_penalty
         if isinstance(rule, str):
             spread = row_norms(own) / np.sqrt(own.shape[1])
@@ -138,7 +143,7 @@ class DebiasedCurves:
         penalties[:, group] = np.inf
         if isinstance(rule, str):
             penalties *= _NODEWISE_SHARE if rule == "plugin" else self._best_share(own, penalties)
-        return self.blocks.solver().solve(own[:, None], penalties)[:, 0]
+        return penalties
 
     def _best_share(self, own: Array, penalties: Array) -> float:
         """The one multiple of the noise level that predicts held-out rows best."""
@@ -172,9 +177,9 @@ class DebiasedCurves:
 
     def _resmoothed(self, curve: SeriesCurve, values: Array, resid: Array) -> SeriesCurve:
         smoother, index = self.options.resmooth, curve.index
-        weights, words = self.selection.sample.weights, f"presmoothed on {curve.basis.size} df"
+        weights = self.selection.sample.weights
         if smoother is None:
-            return SeriesCurve(curve.basis, curve.centre, curve.estimates, index, tuning=words)
+            return curve
         # The presmoother's fit has no noise left to tune on, so the residuals are put back.
         noisy = curve.function(index) + resid
         if isinstance(smoother, Series):
@@ -189,4 +194,4 @@ class DebiasedCurves:
             basis, operator = fit.binned.grid, fit.operator @ (fit.binned.gather @ values)
             edf, tuning = float(fit.edf[0] - 1), fit.tuning[0]
         estimates, centre = curve.estimates.combine(operator), basis(index).mean(axis=0)
-        return SeriesCurve(basis, centre, estimates, index, edf, f"{words}, then {tuning}")
+        return SeriesCurve(basis, centre, estimates, index, edf, f"{curve.tuning}, then {tuning}")

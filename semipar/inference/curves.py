@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 from scipy import special
@@ -10,8 +11,10 @@ from semipar.arrays import Array, chunks, ratio
 from semipar.inference.estimates import Estimates, Test, critical_value
 from semipar.smoothers.bases import Basis, Expansion, slope, thinned
 from semipar.smoothers.series import Spline, usual_size
+from semipar.solvers.least_squares import orthonormal_stack
 
 _BAND_DRAWS = 10_000
+_LANDMARKS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +37,10 @@ class SeriesCurve:
 
     @cached_property
     def landmarks(self) -> Array:
-        """Points of the sample that stand for all of it."""
+        """Points of the sample that stand for all of it: its quantiles."""
         if self.index.shape[1] == 1:
-            return thinned(np.unique(self.index), max(200, 3 * self.basis.size))[:, None]
-        return thinned(np.unique(self.index, axis=0), 1000)
+            return thinned(np.sort(self.index, axis=0), _LANDMARKS)
+        return thinned(self.index[np.lexsort(self.index.T)], _LANDMARKS)
 
     def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, Array]:
         """The standard error and the interval's half-width, for the curve or its slope."""
@@ -74,22 +77,33 @@ class SeriesCurve:
         return beyond or min(2 * special.ndtr(-np.quantile(largest, 1 - alpha)), alpha)
 
     def test(self, hypothesis: str) -> Test:
-        """Test that the curve is zero, or linear.
-
-        Only its projection on a spline of the usual size is tested: a size that the outcome
-        chose would make the test reject too often.
-        """
+        """Test that the curve is zero, or linear, by its inner products with some probes."""
         points = self.landmarks
-        null = np.column_stack([np.ones(len(points)), points - points.mean(axis=0)])
-        null = null[:, :1] if hypothesis == "zero" else null
-        null = np.linalg.qr(ratio(null, np.abs(null).max(axis=0)))[0]
         values = self.basis.dense(points)
-        usual = usual_size(*self.index.shape)
-        probes = values if self.basis.size <= usual else Spline().first_basis(points, usual)(points)
-        probes = ratio(probes, np.linalg.norm(probes, axis=0))
-        probes = probes - null @ (null.T @ probes)
-        directions, spreads, _ = np.linalg.svd(probes, full_matrices=False)
-        contrasts = directions[:, spreads > 1e-7].T @ values
+        null = np.column_stack([np.ones(len(points)), points - points.mean(axis=0)])
+        null = _orthonormal(null[:, :1] if hypothesis == "zero" else null)
+        probes = _orthonormal(np.column_stack([null[:, 0], self._probes(points, values)]))
+        # Keep the probes that every curve of the null hypothesis is orthogonal to.
+        contrasts = (probes @ np.linalg.svd(probes.T @ null)[0][:, null.shape[1] :]).T @ values
         if not len(contrasts):
             return Test(np.nan, np.nan, 0, np.nan)
         return self.estimates.combine(contrasts).small_sample_wald()
+
+    def _probes(self, points: Array, values: Array) -> Array:
+        """Functions to test against. The outcome must not choose how many, or tests over-reject.
+
+        For a robust test they are fewer than the basis, and bounded, so that none rests on one
+        outlying row, whose error the fit would hide.
+        """
+        size, usual = self.basis.size, usual_size(*self.index.shape)
+        if size <= (usual if self.estimates.influence is None else 3):
+            return values
+        ranks = (
+            np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in points.T]) * 1.0
+        )
+        return Spline(degree=1).first_basis(ranks, ceil(0.7 * min(size, usual)))(ranks)
+
+
+def _orthonormal(columns: Array) -> Array:
+    rows = orthonormal_stack(columns.T[None].copy())[0]
+    return rows[rows.any(axis=1)].T

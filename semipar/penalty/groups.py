@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import Array, ratio, row_norms
 from semipar.solvers.blocks import Blocks
 
 _MAX_PASSES = 15
+#: Chance alone raises a block's robust spread to about this multiple of the classical one.
+_CHANCE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +49,18 @@ def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
     correlation = solver.correlate(target[None, None])
     scores = np.sqrt(np.add.reduceat(correlation[0, 0] ** 2, solver.starts[:-1])) / levels
     active, seen = scores == scores.max(), []
+    squares = blocks.columns**2
     for _ in range(_MAX_PASSES):
         seen.append(active.tobytes())
-        penalties = _refit_noise(blocks.rows_of(active), target) * levels
+        noise, resid = _refit_noise(blocks.rows_of(active), target)
+        # A block whose leverage meets large errors, or an outlier, has a noisier score.
+        spread = np.add.reduceat(squares @ resid**2, solver.starts[:-1]) / blocks.sizes
+        penalties = noise * levels * np.maximum(np.sqrt(ratio(spread, resid @ resid)) / _CHANCE, 1)
         coef = solver.solve(target[None, None], penalties[None], None, 1e-9, correlation)
         active = solver.active(coef)[0]
         if active.tobytes() in seen or blocks.sizes[active].sum() > len(target) / 2:
             break
-    return GroupFit(float(penalties.max()), penalties, coef[0, 0], active)
+    return GroupFit(float(noise * levels.max()), penalties, coef[0, 0], active)
 
 
 def nodewise_groups(blocks: Blocks, targets: Array, own: int | None) -> Array:
@@ -66,8 +72,8 @@ def nodewise_groups(blocks: Blocks, targets: Array, own: int | None) -> Array:
     return np.sqrt(np.add.reduceat(row_norms(coef.T) ** 2, solver.starts[:-1]))
 
 
-def _refit_noise(columns: Array, target: Array) -> float:
+def _refit_noise(columns: Array, target: Array) -> tuple[float, Array]:
     gram = columns @ columns.T + 1e-9 * len(target) * np.eye(len(columns))
     resid = target - np.linalg.solve(gram, columns @ target) @ columns
     noise = row_norms(resid) / np.sqrt(max(len(target) - len(columns) - 1, 1))
-    return float(max(noise, 1e-4 * target.std(), 1e-300))
+    return float(max(noise, 1e-4 * target.std(), 1e-300)), resid

@@ -56,17 +56,26 @@ def curve(
     points: Array,
     estimate: Array,
     bands: Mapping[str, tuple[Array, Array]],
-    rug: Array | None,
-    scatter: tuple[Array, Array] | None,
+    data: Array,
+    rug: bool,
+    partial_residuals: Array | None,
 ) -> Any:
     """A curve with its bands, widest first."""
-    if scatter is not None:
-        ax.scatter(*map(_few, scatter), s=6, color="0.6", alpha=0.5, linewidths=0)
-    for (label, band), shade in zip(bands.items(), (0.15, 0.3)[-len(bands) :], strict=False):
-        ax.fill_between(points, *band, color="C0", alpha=shade, linewidth=0, label=label)
+    if partial_residuals is not None:
+        ax.scatter(_few(data), _few(partial_residuals), s=6, color="0.6", alpha=0.5, linewidths=0)
     ax.plot(points, estimate, color="C0", label="estimate")
-    if rug is not None:
-        ticks = _few(rug)
+    # Bands flare where the data run out. Only their middle sets the scale, or it would be flat.
+    middle = (points >= np.quantile(data, 0.03)) & (points <= np.quantile(data, 0.97))
+    for (label, band), shade in zip(bands.items(), (0.15, 0.3), strict=False):
+        limits = ax.dataLim.frozen()
+        ax.fill_between(points, *band, color="C0", alpha=shade, linewidth=0, label=label)
+        ax.dataLim.set(limits)
+        ax.update_datalim(
+            np.column_stack([np.tile(points[middle], 2), np.ravel(np.array(band)[:, middle])])
+        )
+    ax.margins(y=0.15)
+    if rug:
+        ticks = _few(data)
         ax.plot(ticks, 0 * ticks, "|", color="0.3", alpha=0.4, transform=ax.get_xaxis_transform())
     _legend(ax)
     return _label(ax, *names)
@@ -113,7 +122,9 @@ def path(axes: Sequence[Any], coef: pd.DataFrame, error: pd.DataFrame, chosen: f
     _legend(axes[0], axes[0].plot(used.index, used[named].to_numpy()), list(named))
     axes[1].errorbar(error.index, error["error"], error["se"], fmt="o", markersize=3, ecolor="0.75")
     for ax, name in zip(axes, ("standardised coefficient", "held-out squared error"), strict=True):
-        ax.set_xscale("log")
+        ax.set_xscale("log", subs=(2, 5))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("{x:g}" if np.ptp(np.log10(coef.index)) < 2 else "")
         ax.axvline(chosen, color="0.3", linestyle=":")
         _label(ax, "penalty level", name)
 

@@ -155,9 +155,11 @@ class Curve:
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
                 half = errors.interval(points, level)[1]
                 bands[f"{1 - alpha:.0%} {kind}"] = values - half, values + half
-        scatter = (index[:, 0], self._partial_residuals()) if residuals else None
-        names, ticks = (smooth.name, smooth.label), index[:, 0] if rug else None
-        return plots.curve(ax, names, points[:, 0], values, bands, ticks, scatter)
+        names, scatter = (
+            (smooth.name, smooth.label),
+            self._partial_residuals() if residuals else None,
+        )
+        return plots.curve(ax, names, points[:, 0], values, bands, index[:, 0], rug, scatter)
 
     def __repr__(self) -> str:
         return f"<Curve {self._smooth.label}: {self._fit.smoother}, {self.tuning}>"

@@ -78,7 +78,16 @@ class Lasso:
         targets, coefs = target[None, None], np.zeros((len(levels), count))
         coef = np.zeros((1, 1, count))
         correlation, loss = self._residual_state(targets, coef)
+        first, total, before = correlation.copy(), loss.copy(), correlation.copy()
         for step, level in enumerate(levels):
+            latest = correlation.copy()
+            if step > 1 and levels[step - 2] > levels[step - 1]:
+                # The path is nearly straight between levels, and correlations follow it linearly.
+                ahead = (levels[step - 1] - level) / (levels[step - 2] - levels[step - 1])
+                coef += ahead * (coefs[step - 1] - coefs[step - 2])
+                correlation += ahead * (latest - before)
+                loss = total - np.vdot(first + correlation, coef)
+            before = latest
             self._converge(targets, level * loadings[None], coef, correlation, loss, tolerance)
             coefs[step] = coef[0, 0]
         return coefs

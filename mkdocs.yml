@@ -1,0 +1,37 @@
+site_name: semipar
+site_description: Semiparametric regression with R-style formulas
+theme: readthedocs
+nav:
+  - Overview: index.md
+  - Vignettes:
+      - vignettes/wages.md
+      - vignettes/wide.md
+      - vignettes/selection.md
+      - vignettes/houses.md
+      - vignettes/smoothers.md
+      - vignettes/papers.md
+  - Manual:
+      - formulas.md
+      - methods.md
+      - output.md
+      - translations.md
+      - errors.md
+      - api.md
+  - Evidence:
+      - accuracy.md
+      - speed.md
+  - architecture.md
+exclude_docs: "*.py\n__pycache__/"
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            filters: ["!^_"]

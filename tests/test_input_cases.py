@@ -241,6 +241,7 @@ REFUSED = {
     "double inequality": ("y ~ I(0 < x < 2)", CLEAN, FormulaError, "joined by &"),
     "lists in cells": ("y ~ v", having(v=[[at] for at in ROW]), DataError, "'v'", "one value"),
     "complex": ("y ~ v", having(v=u + 1j), DataError, "complex"),
+    "complex levels": ("y ~ C(k + 2j)", CLEAN, DataError, "complex"),
     "collinear": ("y ~ x + v", having(v=0.3 * x), IdentificationError, "'v'", "'x'"),
     "constant regressor": ("y ~ x + v", having(v=0.1), IdentificationError, "'v'", "constant"),
     "one level": ("y ~ x + v", having(v="a"), IdentificationError, "'v'", "constant"),

@@ -86,8 +86,8 @@ class Cells:
 
     def levels(self, declared: bool) -> list[Any]:
         """The levels that occur, in order. Text that ``C()`` did not declare gets more checks."""
-        if not declared:
-            self._refuse_dates()
+        if not declared or self._kind() == "complex":
+            self._refuse_dates_and_complex()
         _, cells = self.distinct
         if len(cells) > MAX_LEVELS:
             if not declared and _is_number(cells[0]):
@@ -139,7 +139,7 @@ class Cells:
             )
 
     def _parsed(self, other_remedy: str = "") -> Array:
-        self._refuse_dates()
+        self._refuse_dates_and_complex()
         codes, cells = self.distinct
         parsed = np.asarray(pd.to_numeric(cells.astype(str), errors="coerce"), dtype=float)
         if np.isnan(parsed).any():
@@ -163,7 +163,7 @@ class Cells:
         if written.mean() > 0.5 or written[codes].mean() > 0.5:
             self.refuse_text(f" For a category, write C({quoted(self.name)}).")
 
-    def _refuse_dates(self) -> None:
+    def _refuse_dates_and_complex(self) -> None:
         if self._kind() in _DATE_KINDS:
             raise self._dates()
         if self._kind() == "complex":

@@ -25,6 +25,8 @@ class Regressors:
     focus: Array
     #: Each column's place in the matrix that the formula builds for new rows.
     places: Array
+    #: The category that a column is a fixed effect of, or an empty string.
+    effects: Array
     intercept: bool = True
     omitted: Mapping[str, str] = field(default_factory=dict)
 
@@ -32,6 +34,11 @@ class Regressors:
     def count(self) -> int:
         """The number of columns."""
         return len(self.names)
+
+    @property
+    def absorbed(self) -> Array:
+        """A mask of the fixed effects."""
+        return self.effects != ""
 
     def subset(self, columns: Array) -> "Regressors":
         """Keep the columns at the given positions."""
@@ -42,6 +49,7 @@ class Regressors:
             typed=self.typed[columns],
             focus=self.focus[columns],
             places=self.places[columns],
+            effects=self.effects[columns],
         )
 
     def leave_out(self, reasons: Mapping[int, str]) -> "Regressors":
@@ -74,11 +82,22 @@ class Smooth:
         """The term as the summary shows it."""
         return f"s({self.name})"
 
+    @cached_property
+    def gaps(self) -> Array:
+        """The ends of stretches without data that are wide, for the range and for the spacing."""
+        values = np.unique(self.index[:, 0])
+        steps = np.diff(values) * (self.index.shape[1] == 1)
+        wide = np.flatnonzero(steps > max(0.15 * steps.sum(), 3 * np.median(steps)))
+        return np.column_stack([values[wide], values[wide + 1]])
+
     def covers(self, index: Array) -> Array:
-        """Which points lie within the range of the data, up to rounding."""
+        """Which points lie within the range of the data, up to rounding, and not in a gap."""
         low, high = self.index.min(axis=0), self.index.max(axis=0)
         slack = 1e-9 * (high - low)
-        return ((index >= low - slack) & (index <= high + slack)).all(axis=1)
+        in_gap = (index[:, :1] > self.gaps[:, 0] + slack[0]) & (
+            index[:, :1] < self.gaps[:, 1] - slack[0]
+        )
+        return ((index >= low - slack) & (index <= high + slack)).all(axis=1) & ~in_gap.any(axis=1)
 
 
 @dataclass(frozen=True, eq=False)

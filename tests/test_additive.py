@@ -87,6 +87,18 @@ def test_corrected_variance_is_the_derivative_of_the_estimator():
     assert_allclose(noise, noise.mean(), rtol=2e-3)
 
 
+def test_linear_lasso_coefficients_are_optimal():
+    data = GregoryMammenWahl("line", rows=100, curves=60)(0).data
+    formula = "y ~ . - x1 - x2 | s(x1, df=1) + s(x2, df=1)"
+    grouped = semipar.additive(formula, data, penalty=0.1, focus=["x9", "x1", "x2"]).lasso_params
+    # With blocks of one column it is a Lasso, on what the unpenalised terms leave of each.
+    fixed = smf.ols("y ~ x1 + x2 + x9", data).fit().model.exog
+    columns = data[grouped.index.drop("x9")]
+    left = columns - fixed @ np.linalg.lstsq(fixed, columns, rcond=None)[0]
+    pull = left.T @ (data["y"] - columns @ grouped.drop("x9")) / 100 / left.std(ddof=0)
+    assert_allclose(pull[grouped.drop("x9") != 0].abs(), 0.1, rtol=1e-5)
+
+
 def test_a_curve_in_a_function_of_another(houses):
     result = semipar.additive("lprice ~ s(.) - price", houses)
     assert result.omitted["s(agesq)"].startswith("is a function of age")

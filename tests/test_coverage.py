@@ -1,6 +1,7 @@
 """Intervals and tests by simulation. The long versions are in benchmarks/."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import SELECTION, binomial_margin, partially_linear, selected
 
@@ -107,3 +108,29 @@ def test_sparse_additive(method):
         return covers(curve.conf_int(design.points), list(draw.truth.values()))
 
     assert_near(shares(trial, 150), 0.95, 150)
+
+
+def confounded(seed):
+    """x0 moves with g and with selection; its effect is too weak for the Lasso to be sure of."""
+    generator = np.random.default_rng(seed)
+    x = generator.standard_normal((300, 130))
+    g, z, first, noise = generator.standard_normal((4, 300))
+    x[:, 1] = g + 0.3 * x[:, 1]
+    x[:, 2] = x[:, 3] + 0.5 * x[:, 2]
+    data = pd.DataFrame(x).add_prefix("x").assign(g=g, z=z, d=0.5 + x[:, 0] + z + first > 0)
+    return data.assign(y=0.35 * x[:, 0] + 0.6 * x[:, 1] + 0.4 * x[:, 3] + noise)
+
+
+def test_wide_curves_and_effects_have_their_controls():
+    def trial(seed):
+        data = confounded(seed)
+        kernel = semipar.plm("y ~ . - d | s(g)", data, smoother="kernel", penalty="plugin")
+        formula = "y ~ . - z | s(g) + select(d ~ x0 + z)"
+        result = semipar.plm(formula, data, focus="x2")
+        return [
+            *(covers(fit.smooth("g").conf_int(1.0), 0).item() for fit in (kernel, result)),
+            result.diagnostics.no_selection_test.pvalue > 0.05,
+            covers(result.marginal_effects("unconditional").loc[["x2"]], 0).item(),
+        ]
+
+    assert_near(shares(trial, 80), 0.95, 80)

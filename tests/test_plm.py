@@ -31,18 +31,56 @@ def test_every_covariance(cov_type, weights):
     extra = {"cov_kwds": {"groups": data["firm"]}} if cov_type == "cluster" else {}
     model = smf.wls(SPLINE, data, weights=data[weights] if weights else 1.0)
     expected, names = model.fit(cov_type=cov_type, use_t=True, **extra), ["x0", "x1"]
-    for name in ("params", "bse", "tvalues", "pvalues"):
+    for name in ("params", "bse", "tvalues"):
         assert_allclose(getattr(result, name), getattr(expected, name)[names], rtol=1e-7)
-    assert_allclose(result.conf_int(0.1), expected.conf_int(0.1).loc[names])
     assert_allclose(result.cov_params(), expected.cov_params().loc[names, names])
     assert_allclose(result.resid, expected.resid, atol=1e-10)
     for name in ("rsquared", "rsquared_adj", "scale"):
         assert_allclose(getattr(result, name), getattr(expected, name))
     ours, theirs = result.get_prediction(data[:9]), expected.get_prediction(data[:9])
     assert_allclose([ours.predicted_mean, ours.se_mean], [theirs.predicted_mean, theirs.se_mean])
+    if cov_type == "HC2":  # It has its own degrees of freedom, which the next test checks.
+        return
+    assert_allclose(result.pvalues, expected.pvalues[names], rtol=1e-7)
+    assert_allclose(result.conf_int(0.1), expected.conf_int(0.1).loc[names])
     assert_allclose(result.t_test("x0 = -2 * x1").pvalue, expected.t_test("x0 = -2 * x1").pvalue)
     joint = "x0 = 1, x1 = -0.5"
     assert_allclose(result.wald_test(joint).pvalue, expected.f_test(joint).pvalue)
+
+
+@pytest.mark.parametrize("treated", [3, 6, 150])
+def test_default_p_values_are_near_the_exact_satterthwaite_ones(treated):
+    data = partially_linear().assign(rare=np.arange(300) < treated)
+    columns = sm.add_constant(data[["x0", "rare"]] * 1.0).to_numpy()
+    pull = np.linalg.pinv(columns)
+    rest = np.eye(300) - columns @ pull
+    form = rest * (pull[-1] ** 2 / np.diag(rest)) @ rest
+    test = semipar.plm("y ~ x0 + rare", data).t_test("rare = 0")
+    assert_allclose(test.df_denom, np.trace(form) ** 2 / np.sum(form**2), rtol=0.02)
+
+
+def test_fixed_effects_are_not_penalised(generator):
+    data = partially_linear(rows=120, columns=100).assign(unit=np.arange(120) // 2)
+    effects = generator.standard_normal(60)[data["unit"]]
+    data = data.assign(x0=data["x0"] + effects, y=data["y"] + 3 * effects)
+    result = semipar.plm("y ~ x0 + x1 + C(unit)", data, cluster="unit")
+    assert_allclose(result.params["x0"], smf.ols("y ~ x0 + x1 + C(unit)", data).fit().params["x0"])
+    assert "[T." not in str(result) and "Fixed effects for C(unit)" in str(result)
+    assert list(result.bootstrap(5).draws) == ["x0", "x1"]
+    wide = semipar.plm("y ~ . - unit + C(unit) | s(g)", data).tidy(terms="x0").loc["x0"]
+    assert abs(wide["estimate"] - 1) < 3.5 * wide["se"]
+    with pytest.raises(semipar.IdentificationError, match=r"'size' .* collinear with .*C\(unit\)'"):
+        semipar.plm("y ~ x0 + size + C(unit)", data.assign(size=effects))
+
+
+@pytest.mark.parametrize("smoother", ["spline", "series", "kernel"])
+def test_a_gap_in_the_data_is_bridged_without_an_interval(smoother):
+    data = partially_linear()
+    data.loc[0, "g"] = 9.0
+    curve = semipar.plm("y ~ x0 | s(g)", data, smoother=smoother).smooth()
+    found = curve.conf_int(np.linspace(data["g"][1:].max(), 9, 3))
+    assert_allclose(found["estimate"].iloc[1], found["estimate"].iloc[::2].mean())
+    assert found["se"].isna().tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("clusters", [8, 150])

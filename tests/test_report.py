@@ -72,7 +72,7 @@ def test_latex_compiles(awkward, tmp_path):
         semipar.compare([awkward] * 2, stars=True),
         semipar.heckman(SELECTION, selected()).summary(),
     ]
-    body = "\n".join(table.as_latex() for table in tables)
+    body = "\n".join(table.as_latex("50% & more", "tab:a") for table in tables)
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "t.tex").write_text(start + body + r"\end{document}")
     done = subprocess.run(
@@ -108,6 +108,14 @@ def test_compare_lines_up_with_statsmodels(wages):
     ]
     with pytest.raises(semipar.SemiparError, match="Did you mean 'educ'"):
         semipar.compare([ols, ours], terms=["edcu"])
+
+
+def test_compare_takes_effects_and_whole_categories(wages):
+    effects = semipar.heckman(SELECTION, selected()).marginal_effects("probability")
+    rows = semipar.compare({"AME": effects}).tables[0].rows
+    assert rows[0] == ["x0", number(effects["estimate"]["x0"])]
+    table = semipar.compare([semipar.plm("lwage ~ educ + C(numdep)", wages)], terms=["C(numdep)"])
+    assert str(table).count("C(numdep)[T.") == 6
 
 
 def test_other_table_makers_accept_results():

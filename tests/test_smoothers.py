@@ -40,7 +40,8 @@ def test_recovers_the_truth_with_ties_and_weights(smoother, columns):
     assert (table["se"] < 0.08).all()
     truth = np.exp(data["g"].to_numpy()) / 2
     assert np.std(result.smooth().predict(data["g"]) - truth) < 0.25
-    assert_allclose(result.predict(data), result.fittedvalues)
+    # A learner's fitted values are out of fold, so its residuals are honest.
+    assert np.allclose(result.predict(data), result.fittedvalues) == (smoother is not TREES)
     assert result.smooth().tuning in " ".join(str(result).split())
 
 
@@ -122,6 +123,13 @@ def test_a_shape_that_holds_already_changes_nothing():
         semipar.plm(f"y ~ x0 | s(g{shape})", data) for shape in ("", ", shape='increasing'")
     )
     assert_allclose(bound.smooth().conf_int(), free.smooth().conf_int(), atol=1e-8)
+
+
+def test_a_learner_takes_many_variables():
+    data = partially_linear(columns=6)
+    result = semipar.plm("y ~ x0 + x1 | s(g, x2, x3, x4, x5)", data, smoother=TREES)
+    assert result.smooth().test("zero").pvalue < 1e-3
+    assert result.scale > 0.49
 
 
 def test_a_learner_has_no_curve_intervals():

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from semipar.arrays import Array, canonical_order, fold_numbers, ratio
+from semipar.arrays import Array, canonical_order, fold_numbers
 from semipar.errors import IdentificationError
 from semipar.estimators.debiased import Debiased, DebiasedCurves
 from semipar.estimators.fit import Fit
-from semipar.estimators.plm import check_smoother, refitted
+from semipar.estimators.plm import check_smoother, refit_for_curve, refitted
 from semipar.estimators.screening import full_regression, screen, screen_wide
 from semipar.inference.covariance import Covariance
 from semipar.inference.group_selection import GroupSelection, build_blocks
@@ -46,8 +47,9 @@ def fit_additive(
 
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}
-    # A few linear terms cost little, and are safer left unpenalised.
-    free = sample.linear.focus | (sample.linear.count <= sample.size / 10)
+    # Fixed effects are not sparse, and a few linear terms are safer left unpenalised.
+    free = sample.linear.focus | sample.linear.absorbed
+    free |= np.count_nonzero(~free) <= sample.size / 10
     focused = {s.place: bases[s.place] for s in sample.smooths if s.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
     blocks, target = build_blocks(sample, bases, fixed.layout), fixed.regression.resid
@@ -61,12 +63,14 @@ def fit_additive(
         outcome = _refit(sample, series, bases, fixed.layout, lasso.active)[0]
     rule = penalty if isinstance(penalty, str) else "fixed"
     places = tuple(np.array(list(bases))[lasso.active[: len(bases)]].tolist())
-    slopes = _linear_lasso(sample, bases, fixed.layout, blocks, lasso)
-    curves = DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso) if debiased else None
+    slopes = _linear_lasso(sample, bases, fixed, blocks, lasso)
+    curves = (
+        DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso).curve if debiased else None
+    )
     return replace(
         refitted(outcome, series, covariance, None),
         coefficients=selection,
-        curves=selection,
+        with_controls=partial(refit_for_curve, selection.regression, series, covariance, None),
         debiased=curves,
         lasso=LassoFit(rule, lasso.level, slopes, path, places),
     )
@@ -121,23 +125,30 @@ def _refit(
 
 
 def _linear_lasso(
-    sample: Sample, bases: Mapping[int, Basis], fixed: Layout, blocks: Blocks, lasso: GroupFit
+    sample: Sample,
+    bases: Mapping[int, Basis],
+    fixed: SeriesRegression,
+    blocks: Blocks,
+    lasso: GroupFit,
 ) -> Array:
     """The group Lasso's coefficients of the linear columns, in their own units."""
     if not sample.linear.count:
         return np.empty(0)
-    # The fit lies in the span of the selected terms, so regressing it on them returns its parts.
-    controls = SeriesRegression(sample, fixed)
-    fitted = sample.response - controls.resid + lasso.coef @ blocks.columns / sample.root_weights
-    chosen = {
-        p: b for at, (p, b) in enumerate(bases.items()) if lasso.active[at] or p in fixed.bases
-    }
-    layout = Layout(chosen, np.union1d(fixed.support, np.flatnonzero(lasso.active[len(bases) :])))
-    rows = layout.rows(sample.linear.matrix, sample.indexes)
-    rows[:, 1:] -= rows[:, 1:].mean(axis=0)
-    scale = np.linalg.norm(rows, axis=0)
-    coef = np.zeros(sample.linear.count)
-    coef[layout.support] = ratio(np.linalg.lstsq(ratio(rows, scale), fitted, rcond=None)[0], scale)[
-        layout.linear
-    ]
+    coef, rest, places = np.zeros(sample.linear.count), sample.response.copy(), list(bases)
+    for group in np.flatnonzero(lasso.active):
+        # A block is what the unpenalised terms leave of its columns, turned; undo the turn.
+        if group < len(places):
+            columns = bases[places[group]](sample.indexes[places[group]])
+        else:
+            columns = sample.linear.matrix[:, [group - len(places)]]
+        left = fixed.regression.residualise(
+            (columns - columns.mean(axis=0)).T * sample.root_weights
+        )
+        own = np.repeat(np.arange(len(blocks.sizes)) == group, blocks.sizes)
+        found = np.linalg.lstsq(left.T, lasso.coef[own] @ blocks.columns[own], rcond=1e-7)[0]
+        rest -= columns @ found
+        if group >= len(places):
+            coef[group - len(places)] = found[0]
+    unpenalised = SeriesRegression(replace(sample, response=rest), fixed.layout)
+    coef[fixed.layout.support] = unpenalised.regression.coef[fixed.layout.linear]
     return coef

@@ -1,6 +1,6 @@
 """The debiased presmoothing estimator of Gregory, Mammen and Wahl, and its resmoothing."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.penalty.groups import GroupFit, noise_levels, relative_levels
 from semipar.penalty.rules import orthonormal_on
+from semipar.sample import Smooth
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.linear import LinearSmoother
 from semipar.smoothers.series import Series, Spline
@@ -102,7 +103,7 @@ class DebiasedCurves:
         companion = self.selection.regression(place)
         size = self.options.df or min(2 * companion.layout.bases[place].size, sample.size // 3 + 1)
         series = Series(self.options.basis, self.options.degree, self.options.df)
-        basis = first_basis(smooth, series if smooth.df is None else self.options.series, size)
+        basis = first_basis(replace(smooth, df=None), series, size)
         values = basis(smooth.index)
         controls = SeriesRegression(sample, self.fixed).regression
         own = controls.residualise(values.T * sample.root_weights)
@@ -130,7 +131,7 @@ class DebiasedCurves:
         tuning = f"presmoothed on {basis.size} df at eta = {eta:.3g}"
         centre = values.mean(axis=0)
         presmoothed = SeriesCurve(basis, centre, estimates, smooth.index, tuning=tuning)
-        return self._resmoothed(presmoothed, values, companion.resid)
+        return self._resmoothed(smooth, presmoothed, values, companion.resid)
 
     def _nodewise_penalties(self, own: Array, group: int) -> Array:
         """For the group Lasso of each basis function on the other blocks."""
@@ -175,9 +176,13 @@ class DebiasedCurves:
         reach = weights @ columns.T * others[active]
         return np.linalg.solve(curvature, reach.T).T @ columns / columns.shape[1]
 
-    def _resmoothed(self, curve: SeriesCurve, values: Array, resid: Array) -> SeriesCurve:
+    def _resmoothed(
+        self, smooth: Smooth, curve: SeriesCurve, values: Array, resid: Array
+    ) -> SeriesCurve:
         smoother, index = self.options.resmooth, curve.index
         weights = self.selection.sample.weights
+        if smooth.df is not None:
+            smoother = replace(smoother if isinstance(smoother, Series) else Spline(), df=smooth.df)
         if smoother is None:
             return curve
         # The presmoother's fit has no noise left to tune on, so the residuals are put back.

@@ -9,9 +9,9 @@ from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
 from semipar.inference.covariance import Covariance
 from semipar.inference.estimates import Test
-from semipar.inference.series_model import SeriesRegression
+from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.sample import SELECTION_INDEX
-from semipar.smoothers.bases import Basis, Mills
+from semipar.smoothers.bases import Mills
 from semipar.solvers.least_squares import Regression
 from semipar.solvers.probit import mills
 
@@ -58,13 +58,13 @@ class Diagnostics:
 
 def diagnose(fit: SelectionFit) -> Diagnostics:
     """Compute the diagnostics."""
-    probit, outcome = fit.step.probit, fit.outcome
+    probit, outcome = fit.step.probit, fit.outcome.for_curve(SELECTION_INDEX)
     chosen = probit.sample.response == 1
     inside, outside = probit.index[chosen], probit.index[~chosen]
     excluded = probit.layout.intercept + np.flatnonzero(np.isin(probit.names, fit.excluded))
     sample = outcome.sample
     ratio = mills(probit.index[fit.step.observed])
-    others = replace(outcome.refit.layout, bases=_own_curves(fit))
+    others = _without_index(outcome.refit.layout)
     explained = Regression(
         others.blocks(sample.linear.matrix, sample.indexes), ratio, sample.weights, others.intercept
     )
@@ -85,16 +85,16 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
         exclusion_test=probit.estimates.take(excluded).wald() if excluded.size else None,
         mills_r2=1 - explained.residual_squares / explained.total_squares,
         no_selection_test=wald or _no_selection(fit),
-        normality_test=_normality(fit),
+        normality_test=_normality(fit, others),
         rho_wald_test=wald,
         rho_lr_test=likelihood_ratio,
         overlap=float(np.mean((outside >= inside.min()) & (outside <= inside.max()))),
     )
 
 
-def _own_curves(fit: SelectionFit) -> dict[int, Basis]:
-    bases = fit.outcome.refit.layout.bases
-    return {place: basis for place, basis in bases.items() if place != SELECTION_INDEX}
+def _without_index(layout: Layout) -> Layout:
+    bases = {place: basis for place, basis in layout.bases.items() if place != SELECTION_INDEX}
+    return replace(layout, bases=bases)
 
 
 def _no_selection(fit: SelectionFit) -> Test:
@@ -103,13 +103,11 @@ def _no_selection(fit: SelectionFit) -> Test:
     return fit.outcome.tested_curve(SELECTION_INDEX).test("zero")
 
 
-def _normality(fit: SelectionFit) -> Test | None:
+def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     """Add the Mills ratio times the index and its square, as skewness and kurtosis would."""
     step, sample = fit.step, fit.outcome.sample
     sample = step.with_index(replace(sample, smooths=sample.smooths[:-1]))
-    layout = replace(
-        fit.outcome.refit.layout, bases={**_own_curves(fit), SELECTION_INDEX: Mills(3)}
-    )
+    layout = replace(others, bases={**others.bases, SELECTION_INDEX: Mills(3)})
     try:
         regression = SeriesRegression(sample, layout)
     except IdentificationError:

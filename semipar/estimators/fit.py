@@ -1,9 +1,9 @@
 """The record that every estimator returns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from semipar.inference.estimates import Estimates
 from semipar.inference.series_model import SeriesModel
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit
-from semipar.sample import Sample
+from semipar.sample import Sample, Smooth
 from semipar.smoothers.bases import Basis
 from semipar.smoothers.shapes import impose_shape
 
@@ -24,13 +24,6 @@ class CoefficientSource(Protocol):
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients of some columns; -1 stands for the intercept."""
-
-
-class CurveSource(Protocol):
-    """Gives valid estimates of curves, on demand."""
-
-    def curve(self, place: int) -> SeriesCurve:
-        """One curve."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +48,7 @@ class Known:
 class CurveEstimate:
     """A fitted curve, with any shape imposed, less its mean over the sample."""
 
+    smooth: Smooth
     uncentred: Callable[[Array], Array]
     mean: float
     edf: float
@@ -78,7 +72,7 @@ class CurveEstimate:
                 smooth.index, values, sample.weights, smooth.shape, basis
             )
             edf, tuning = min(edf, dimension - 1.0), f"{tuning}; {' and '.join(smooth.shape)}"
-        return cls(function, float(function(smooth.index).mean()), edf, tuning)
+        return cls(smooth, function, float(function(smooth.index).mean()), edf, tuning)
 
     @classmethod
     def of(cls, sample: Sample, place: int, curve: SeriesCurve) -> "CurveEstimate":
@@ -87,11 +81,16 @@ class CurveEstimate:
         edf, tuning = curve.edf or float(size), curve.tuning or f"{size} df"
         if sample.smooth(place).shape:
             return cls.shaped(sample, place, curve.function, edf, tuning, curve.basis)
-        return cls(curve.function, 0.0, edf, tuning)
+        return cls(sample.smooth(place), curve.function, 0.0, edf, tuning)
 
     def __call__(self, index: Array) -> Array:
-        """The curve at an index."""
-        return self.uncentred(index).ravel() - self.mean
+        """The curve at an index. Across a wide gap in the data it is a straight line."""
+        values = self.uncentred(index).ravel() - self.mean
+        for ends in self.smooth.gaps:
+            inside = (index[:, 0] > ends[0]) & (index[:, 0] < ends[1])
+            at_ends = self.uncentred(ends[:, None]).ravel() - self.mean
+            values[inside] = np.interp(index[inside, 0], ends, at_ends)
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,33 +138,33 @@ class Fit:
     #: Least squares on the surface's terms, with series for its curves.
     refit: SeriesModel
     coefficients: CoefficientSource
-    #: Curves for tests, and for intervals unless one of the next two gives them.
-    curves: CurveSource
+    #: The curve, where a smoother other than a series fitted it.
     smoothed: SmoothedCurve | None = None
-    debiased: CurveSource | None = None
+    #: After a Lasso: makes the unpenalised fit, on a curve's own controls, that it is read from.
+    with_controls: Callable[[int], "Fit"] | None = None
+    #: Replaces the curves' estimates and intervals, but not their tests.
+    debiased: Callable[[int], SeriesCurve] | None = None
     lasso: LassoFit | None = None
     smoother: str = ""
     #: Whether the curve is a known function, and the names of its coefficients that are reported.
     parametric: bool = False
     extra: tuple[str, ...] = ()
-    _cache: dict[tuple[str, int], SeriesCurve] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[tuple[str, int], Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def columns(self) -> dict[str, int]:
         """Each coefficient's name and number. An unknown curve absorbs the intercept."""
         linear = self.sample.linear
-        level = (
-            {"Intercept": -1}
-            if linear.intercept and (self.parametric or not self.sample.smooths)
-            else {}
-        )
-        return level | {name: at for at, name in enumerate((*linear.names, *self.extra))}
+        has_level = linear.intercept and (self.parametric or not self.sample.smooths)
+        return ({"Intercept": -1} if has_level else {}) | {
+            name: at for at, name in enumerate((*linear.names, *self.extra))
+        }
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients with these numbers."""
         if not len(columns):
             return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
-        return self.coefficients.estimates(columns)
+        return self.covariance.reported(self.coefficients.estimates(columns))
 
     @property
     def has_curve_errors(self) -> bool:
@@ -185,25 +184,28 @@ class Fit:
         curves = sum(np.nan_to_num(c.edf, nan=sizes[p]) for p, c in self.surface.curves.items())
         return self.sample.size - len(self.surface.support) - self.sample.linear.intercept - curves
 
+    def for_curve(self, place: int) -> "Fit":
+        """The fit whose curve at this place is valid for inference."""
+        return self._once("fit", self.with_controls, place) if self.with_controls else self
+
     def tested_curve(self, place: int) -> SeriesCurve:
         """The unrestricted series estimate of a curve."""
-        return self._remembered("tested", self.curves, place)
+        return self._once("tested", self.for_curve(place).refit.curve, place)
 
     def curve_errors(self, place: int) -> SeriesCurve:
         """The curve whose covariance describes ``curve(place)``."""
-        if self.smoothed:
-            return self.smoothed.model.curve(place)
         if self.debiased:
-            return self._remembered("debiased", self.debiased, place)
-        return self.tested_curve(place)
+            return self._once("debiased", self.debiased, place)
+        smoothed, tested = self.for_curve(place).smoothed, self.tested_curve(place)
+        return replace(smoothed.model.curve(place), companion=tested) if smoothed else tested
 
     def curve(self, place: int) -> CurveEstimate:
         """The reported estimate of a curve."""
-        if self.smoothed or (self.curves is self.refit and not self.debiased):
-            return self.surface.curves[place]
-        return CurveEstimate.of(self.sample, place, self.curve_errors(place))
+        if self.debiased:
+            return CurveEstimate.of(self.sample, place, self.curve_errors(place))
+        return self.for_curve(place).surface.curves[place]
 
-    def _remembered(self, kind: str, source: CurveSource, place: int) -> SeriesCurve:
+    def _once(self, kind: str, make: Callable[[int], Any], place: int) -> Any:
         if (kind, place) not in self._cache:
-            self._cache[kind, place] = source.curve(place)
+            self._cache[kind, place] = make(place)
         return self._cache[kind, place]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.errors import ConvergenceError, IdentificationError
+from semipar.errors import ConvergenceError, DataError, IdentificationError
 from semipar.estimators.fit import Fit, Known, Surface
 from semipar.estimators.probit import IndexStep, Probit
 from semipar.estimators.screening import check_residuals, full_regression, screen
@@ -93,6 +93,10 @@ def _bias(kind: str, index: Array) -> Array:
 
 def fit_heckman(sample: SelectedSample, method: str, cov_type: str) -> HeckmanFit:
     """Fit by two steps; from there, go on to maximum likelihood if asked."""
+    if "inverse_mills" in sample.outcome.linear.names:
+        raise DataError(
+            "heckman adds the term 'inverse_mills' itself. Remove or rename the column."
+        )
     step = IndexStep(Probit.fit(sample.selection, cov_type), sample.observed)
     outcome = step.with_index(screen(sample.outcome))
     second = full_regression(outcome, {SELECTION_INDEX: Mills()})
@@ -140,7 +144,6 @@ def _outcome_fit(
         resid,
         model,
         known,
-        model,
         parametric=True,
         extra=extra,
     )
@@ -246,7 +249,11 @@ class _Problem:
         outcome, outcome_root = ols.coef + to_outcome @ point[count:-2], to_outcome @ root[count:-2]
         sigma_root, rho_root = sigma * root[-2], (1 - rho**2) * root[-1]
         at = int(self._intercept)
-        coef = [np.insert(outcome, at, rho * sigma), probit.to_coef @ point[:count], [sigma, rho]]
+        coef = [
+            np.insert(outcome, at, rho * sigma),
+            probit.to_coef @ point[:count],
+            np.array([sigma, rho]),
+        ]
         roots = [
             np.insert(outcome_root, at, rho * sigma_root + sigma * rho_root, axis=0),
             probit.to_coef @ root[:count],

@@ -1,7 +1,8 @@
 """Zhu's partially linear estimator: project on the index, fit the slopes, then fit the curve."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -35,8 +36,7 @@ def fit_plm(
     covariance = Covariance(cov_type, sample.clusters)
     bases: Mapping[int, Basis] = {s.place: first_basis(s, series) for s in sample.smooths}
     if penalty == "auto":
-        columns = sample.linear.count + sum(basis.size for basis in bases.values())
-        penalty = "plugin" if columns > sample.size / 2 and sample.linear.count > 5 else None
+        sample, penalty = _automatic(sample, sum(basis.size for basis in bases.values()))
     if penalty is None or sample.linear.focus.all():
         everything = full_regression(sample, bases).grown(series)
         return refitted(everything, smoother, covariance, index_step)
@@ -59,8 +59,35 @@ def fit_plm(
     chosen = _on(sample, bases, _support(sample, lasso))
     fit = refitted(chosen, smoother, covariance, index_step)
     # Inference always uses the plug-in support: rules that aim at prediction select noise.
-    inference = DoubleSelection(sample, projected, support, covariance, series, bases)
-    return replace(fit, lasso=lasso, coefficients=inference, curves=inference)
+    in_index = np.isin(sample.linear.names, index_step.probit.names if index_step else ())
+    inference = DoubleSelection(sample, projected, support, covariance, series, bases, in_index)
+    with_controls = partial(refit_for_curve, inference.regression, smoother, covariance, index_step)
+    return replace(fit, lasso=lasso, coefficients=inference, with_controls=with_controls)
+
+
+def refit_for_curve(
+    regression: Callable[[int], SeriesRegression],
+    smoother: Smoother,
+    covariance: Covariance,
+    index_step: IndexStep | None,
+    place: int,
+) -> Fit:
+    """The unpenalised fit on the controls that were selected for one curve."""
+    return refitted(regression(place), smoother, covariance, index_step)
+
+
+def _automatic(sample: Sample, curve_columns: int) -> tuple[Sample, Penalty]:
+    """No penalty while the model is small beside the sample.
+
+    Fixed effects are not sparse, so they are never penalised: they only use up rows.
+    """
+    linear, fixed = sample.linear, int(sample.linear.absorbed.sum())
+    if (
+        linear.count - fixed <= 5
+        or linear.count - fixed + curve_columns <= (sample.size - fixed) / 2
+    ):
+        return sample, None
+    return replace(sample, linear=replace(linear, focus=linear.focus | linear.absorbed)), "plugin"
 
 
 def series_for(smoother: Smoother) -> Series:
@@ -136,12 +163,18 @@ def refitted(
         surface, known = Surface.of(sample, model), Known.of(model)
     else:
         surface, smoothed = _by_smoother(fit, smoother, covariance, first_step)
-        known = Known(smoothed.slopes)
-    plain = smoothed is None and not any(smooth.shape for smooth in sample.smooths)
-    resid = fit.resid if plain else sample.response - surface(sample.linear.matrix, sample.indexes)
-    return Fit(
-        sample, covariance, surface, resid, model, known, model, smoothed, smoother=smoother.name
-    )
+        # Smoothing blurs a cluster's own dummy, but its error is as unknown as in the spline fit.
+        slopes = smoothed.slopes.take(slice(len(fit.layout.support)))
+        unknown = np.isnan(model.estimates.take(fit.layout.linear).se)
+        known = Known(replace(slopes, root=np.where(unknown[:, None], np.nan, slopes.root)))
+    if any(smooth.shape for smooth in sample.smooths):
+        resid = sample.response - surface(sample.linear.matrix, sample.indexes)
+    elif smoothed:  # A learner's fitted values are out of fold, unlike its predictions.
+        resid = sample.response - surface.linear_part(sample.linear.matrix)
+        resid -= smoothed.projection.fitted[:, 0]
+    else:
+        resid = fit.resid
+    return Fit(sample, covariance, surface, resid, model, known, smoothed, smoother=smoother.name)
 
 
 def residual_regression(

@@ -146,7 +146,8 @@ def _without_collinear(sample: Sample, layout: Layout, partners: dict[int, list[
         place = owner(layout, position)
         if place is not None:
             return sample.smooth(place).label
-        return linear.names[position - start] if position >= start else "Intercept"
+        column = position - start
+        return linear.effects[column] or linear.names[column] if column >= 0 else "Intercept"
 
     def reason(victim: int, members: list[int]) -> str:
         others = [other for other in dict.fromkeys(map(name, members)) if other != name(victim)]
@@ -161,8 +162,10 @@ def _without_collinear(sample: Sample, layout: Layout, partners: dict[int, list[
     for dependent, sources in partners.items():
         members = [*sources, dependent]
         asked = linear.typed | linear.focus
+        # Columns from the dot go first. A variable that fixed effects absorb is the one to blame.
         victim = max(
-            (at for at in members if at >= start and not asked[at - start]), default=dependent
+            (at for at in members if at >= start),
+            key=lambda at: (not asked[at - start], not linear.effects[at - start], at),
         )
         # Once an earlier column goes, later relations may no longer hold: they get a new round.
         if victim == dependent or not reasons:

@@ -119,7 +119,7 @@ def _on_index(
     step = IndexStep(probit, sample.observed)
     fit = fit_plm(step.with_index(sample.outcome), smoother, penalty, probit.covariance.kind, step)
     if penalised or fit.lasso:
-        fit = replace(fit, coefficients=_EachCoefficient(fit, step, smoother), curves=fit.refit)
+        fit = replace(fit, coefficients=_EachCoefficient(fit, step, smoother))
     excluded = excluded_in(probit, sample)
     return SelectionFit(fit, step, probit.estimates, excluded, probit.names if penalised else None)
 
@@ -192,9 +192,10 @@ class _EachCoefficient:
             return fit.last_coefficient(column, covariance, first_step)
         regression, absorbed = residual_regression(sample, self.smoother, fit.layout.support)
         last = len(regression.coef) - 1
-        return regression_estimates(
+        found = regression_estimates(
             regression, covariance, only=last, absorbed=absorbed, first_step=first_step
         )
+        return covariance.reported(found)
 
     def _step_with(self, name: str) -> IndexStep:
         probit = self.step.probit

@@ -19,6 +19,8 @@ from semipar.sample import Regressors, Smooth
 
 #: ``s(.)`` gives a curve only to a column with at least this many distinct values.
 CURVE_VALUES = 10
+#: A category with so many levels counts as fixed effects: not penalised, and not printed.
+FIXED_EFFECT_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,7 @@ class Equation:
             np.array(self._typed, dtype=bool)[owners],
             np.isin(np.arange(len(names)), list(chosen[0])),
             np.arange(len(names)),
+            np.array([_fixed_effects(term) for term in self.encoder.terms], dtype=object)[owners],
             self.intercept,
         )
         smooths = [
@@ -196,6 +199,11 @@ class Equation:
 def normalised(name: str) -> str:
     """A term without the differences between how it is typed and how it is printed."""
     return "".join(name.replace("^", "**").replace('"', "'").replace("`", "").split())
+
+
+def _fixed_effects(term: Term) -> str:
+    many = len(term) == 1 and len(term[0].levels or ()) >= FIXED_EFFECT_LEVELS
+    return term[0].label if many else ""
 
 
 def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:

@@ -47,6 +47,10 @@ class Covariance:
         """The degrees of freedom of t and F."""
         return df_resid if self.clusters is None else self.cluster_count - 1
 
+    def reported(self, estimates: Estimates) -> Estimates:
+        """Under HC2 each coefficient has its own degrees of freedom (Imbens and Kolesár)."""
+        return estimates.with_own_df() if self.kind == "HC2" else estimates
+
     def correction(self, rows: int, df_resid: float) -> float:
         """The factor on scores that HC1 makes for the coefficients and clusters used up."""
         if self.kind != "HC1":

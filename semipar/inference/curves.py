@@ -29,6 +29,8 @@ class SeriesCurve:
     #: The degrees of freedom and tuning, where they are not just the size of the basis.
     edf: float | None = None
     tuning: str | None = None
+    #: A spline fit of the same curve, which tells on how many rows each point rests.
+    companion: "SeriesCurve | None" = None
 
     @property
     def function(self) -> Expansion:
@@ -44,6 +46,18 @@ class SeriesCurve:
 
     def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, Array]:
         """The standard error and the interval's half-width, for the curve or its slope."""
+        se, df = self._spread(index, derivative)
+        source = self.companion or self
+        df = df if source is self else source._spread(index, derivative)[1]
+        # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
+        # add to the Edgeworth expansion of a two-sided t interval (Hall 1988).
+        skewness = source.estimates.influence.skewness if source.estimates.influence else 0.0
+        normal = critical_value(alpha, np.inf)
+        extra = skewness**2 * normal * max(normal**4 + 2 * normal**2 - 3, 0) / 18
+        critical = critical_value(alpha, df)
+        return se, se * (critical + np.minimum(extra / df, critical / 2))
+
+    def _spread(self, index: Array, derivative: bool) -> tuple[Array, Array]:
         se, df = np.empty(len(index)), np.empty(len(index))
         for part in chunks(len(index), 50 if len(self.index) > 50_000 else 2000):
             if derivative:
@@ -52,13 +66,7 @@ class SeriesCurve:
                 rows = self.basis.dense(index[part]) - self.centre
             estimates = self.estimates.combine(rows).with_own_df()
             se[part], df[part] = estimates.se, estimates.df
-        # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
-        # add to the Edgeworth expansion of a two-sided t interval (Hall 1988).
-        skewness = self.estimates.influence.skewness if self.estimates.influence else 0.0
-        normal = critical_value(alpha, np.inf)
-        extra = skewness**2 * normal * max(normal**4 + 2 * normal**2 - 3, 0) / 18
-        critical = critical_value(alpha, df)
-        return se, se * (critical + np.minimum(extra / df, critical / 2))
+        return se, df
 
     def band_alpha(self, alpha: float) -> float:
         """The pointwise level at which the whole curve is covered: the sup-t band."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
 from semipar.inference.covariance import Covariance, regression_estimates
-from semipar.inference.curves import SeriesCurve
 from semipar.inference.estimates import Estimates, Influence
 from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression
@@ -47,10 +46,13 @@ class DoubleSelection:
     covariance: Covariance
     series: Series
     bases: Mapping[int, Basis]
+    #: A mask of the columns that an estimated index is made of.
+    in_index: Array
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients of some columns; -1 stands for the intercept."""
         parts, order = [], []
+        columns, places = np.unique(columns, return_inverse=True)
         if (columns < 0).any():
             parts, order = [self._intercept()], [np.array([-1])]
         plugin = Plugin(self.projected.columns, self.sample.clusters)
@@ -64,20 +66,24 @@ class DoubleSelection:
                 others = self.support & (np.arange(len(mask)) != column)
                 parts.append(self._batch(np.array([column]), mask[None], self._span_of(others)))
         found = np.concatenate(order)
-        return Estimates.stack(parts).take(np.argsort(found)[np.argsort(np.argsort(columns))])
+        return Estimates.stack(parts).take(np.argsort(found)[places])
 
-    def curve(self, place: int) -> SeriesCurve:
-        """A curve. Bias in the selected coefficients would pass into it, so their controls join."""
-        controls = self.support.copy()
-        plugin = Plugin(self.projected.columns, self.sample.clusters)
-        for _, nodewise in plugin.nodewise(np.flatnonzero(self.support)):
+    def regression(self, place: int) -> SeriesRegression:
+        """The regression from which a curve is read.
+
+        Bias in the coefficients of columns that move with the curve would pass into it, so their
+        own controls join too.
+        """
+        linked = self.support | self.in_index
+        controls, plugin = linked.copy(), Plugin(self.projected.columns, self.sample.clusters)
+        for _, nodewise in plugin.nodewise(np.flatnonzero(linked & ~self.sample.linear.absorbed)):
             controls |= nodewise.any(axis=0)
-        controls = controls if controls.sum() < self.sample.size / 2 else self.support
-        outcome = Layout(self.bases, np.flatnonzero(controls))
+        roomy = (controls & ~linked).sum() < (self.sample.size - linked.sum()) / 2
+        outcome = Layout(self.bases, np.flatnonzero(controls if roomy else linked))
         selection = GroupSelection(
             self.sample, self.series, self.bases, outcome, None, self.covariance
         )
-        return selection.curve(place)
+        return selection.regression(place)
 
     def _span_of(self, support: Array) -> Array:
         rows = orthonormal_stack(self.projected.columns[support][None])[0]
@@ -109,10 +115,12 @@ class DoubleSelection:
                 continue
             scaled, unseen = covariance.residuals(basis, resid[at], projected.absorbed)
             root = covariance.scores(weights[[at]], scaled)
-            if unseen.size:
-                influence = Influence(np.eye(len(basis))[-1:], basis, None, unseen)
-                root = Estimates(coef[[at]], root, 1.0, influence).known_root
-            roots[at], df[at] = root[0], covariance.df(df_resid)
+            loading = (np.arange(len(basis)) == len(basis) - 1)[None] * 1.0
+            influence = Influence(loading, basis, covariance.clusters, unseen)
+            found = covariance.reported(
+                Estimates(coef[[at]], root, covariance.df(df_resid), influence)
+            )
+            roots[at], df[at] = found.known_root[0], np.min(found.df)
         return Estimates(coef, roots, df)
 
     def _intercept(self) -> Estimates:
@@ -125,4 +133,6 @@ class DoubleSelection:
         weakest = np.sort(np.abs(chosen))[::-1][: sample.size // 4][-1]
         controls = self.support | ((chosen != 0) & (np.abs(chosen) >= weakest))
         fit = SeriesRegression.on_independent(sample, Layout({}, np.flatnonzero(controls)))
-        return regression_estimates(fit.regression, self.covariance, only=0)
+        return self.covariance.reported(
+            regression_estimates(fit.regression, self.covariance, only=0)
+        )

@@ -136,8 +136,15 @@ class Estimates:
         loading = ratio(self.influence.loading, row_norms(self.influence.loading)[:, None])
         shares = (loading @ self.influence.directions) ** 2
         if self.influence.clusters is not None:
-            shares = group_sums(shares, self.influence.clusters)
-        return replace(self, df=self._reduced_df(row_norms(shares) ** 2))
+            df = ratio(
+                np.ones(len(shares)), row_norms(group_sums(shares, self.influence.clusters)) ** 2
+            )
+            return replace(self, df=np.clip(df - 1, 1, self.df))
+        # A few rows that share a coefficient lose one of their degrees of freedom to it.
+        leverage = np.einsum("ij,ij->j", self.influence.directions, self.influence.directions)
+        heavy = leverage > max(0.1, 2 * leverage.mean())
+        spread = shares**2 @ (1 / (1 - np.minimum(leverage, 0.5) * heavy))
+        return replace(self, df=np.maximum(self._reduced_df(spread), 1))
 
     def wald(self, null: Array | float = 0.0) -> Test:
         """The usual test that all estimates equal the null."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array
 from semipar.inference.covariance import Covariance
-from semipar.inference.curves import SeriesCurve
 from semipar.inference.estimates import Estimates
 from semipar.inference.series_model import Layout, SeriesRegression, controls_then, first_basis
 from semipar.penalty.groups import nodewise_groups
@@ -56,10 +55,6 @@ class GroupSelection:
         own = max(self.bases[place], layout.bases.get(place, self.bases[place]), key=_size)
         layout = replace(layout, bases={**others, place: own})
         return SeriesRegression.on_independent(self.sample, layout).grown(self.series, [place])
-
-    def curve(self, place: int) -> SeriesCurve:
-        """One curve, whether or not the outcome's group Lasso selected it."""
-        return self.regression(place).model(self.covariance).curve(place)
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients of some linear columns."""

@@ -142,7 +142,7 @@ class SeriesRegression:
         last = len(self.regression.coef) - 1
         found = regression_estimates(self.regression, covariance, only=last, first_step=first_step)
         if column in self.layout.support:
-            return found
+            return covariance.reported(found)
         return Estimates(found.coef * np.nan, found.root * np.nan, found.df)
 
 

@@ -90,7 +90,8 @@ class Plugin:
         What shrinkage leaves of a strong column in the residual lets noise columns in, and hides
         real ones that offset it.
         """
-        solver, coef, seen = Lasso(self.columns), self.fit(target[None])[0], []
+        solver, coef = Lasso(self.columns), self.fit(target[None])[0]
+        seen: list[tuple[list[int], list[int]]] = []
         while len(seen) < _MAX_PASSES and 0 < np.count_nonzero(coef) < len(target) / 2:
             support = np.flatnonzero(coef)
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)

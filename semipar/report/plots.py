@@ -13,6 +13,16 @@ from semipar.errors import SemiparError
 
 #: More points than this are thinned: they would only blot the picture.
 _MOST_POINTS = 3000
+#: Above the axes, a legend never covers the data.
+_ABOVE = {
+    "loc": "lower left",
+    "bbox_to_anchor": (0, 1),
+    "ncols": 3,
+    "frameon": False,
+    "columnspacing": 1,
+    "handlelength": 1.2,
+    "borderaxespad": 0,
+}
 #: A dollar sign in a column's name is not mathematics.
 _TEXT: dict[str, Any] = {"parse_math": False}
 
@@ -21,8 +31,11 @@ def panels(count: int, axes: Any = None) -> list[Any]:
     """So many axes: those given, or those of a new figure."""
     if axes is not None:
         axes = list(np.ravel(axes))
-        if len(axes) < count:
-            raise SemiparError(f"This plot has {count} panels, so ax must hold {count} axes.")
+        if len(axes) < count or not all(hasattr(ax, "plot") for ax in axes):
+            raise SemiparError(
+                f"ax must be {count} matplotlib Axes, one for each panel. To draw one curve by "
+                'name, write result.smooth("x").plot().'
+            )
         return axes[:count]
     from matplotlib import pyplot
 
@@ -42,7 +55,7 @@ def _label(ax: Any, x: str, y: str) -> Any:
 
 def _legend(ax: Any, handles: Sequence[Any] | None = None, labels: Sequence[str] = ()) -> None:
     given = () if handles is None else (handles, labels)
-    for text in ax.legend(*given, frameon=False, fontsize="small").get_texts():
+    for text in ax.legend(*given, fontsize="small", **_ABOVE).get_texts():
         text.set_parse_math(False)
 
 
@@ -67,7 +80,7 @@ def curve(
     # Bands flare where the data run out. Only their middle sets the scale, or it would be flat.
     middle = (points >= np.quantile(data, 0.03)) & (points <= np.quantile(data, 0.97))
     for (label, band), shade in zip(bands.items(), (0.15, 0.3), strict=False):
-        limits = ax.dataLim.frozen()
+        limits, middle = ax.dataLim.frozen(), middle & np.isfinite(band[0])
         ax.fill_between(points, *band, color="C0", alpha=shade, linewidth=0, label=label)
         ax.dataLim.set(limits)
         ax.update_datalim(
@@ -83,8 +96,11 @@ def curve(
 
 def surface(ax: Any, names: Sequence[str], index: Array, values: Array) -> Any:
     """A function of two variables, over the region that the data cover."""
-    index, first = np.unique(_few(index), axis=0, return_index=True)
-    filled = ax.tricontourf(*index.T, _few(values)[first], levels=12)
+    from scipy.spatial import ConvexHull
+
+    rows = np.append(_few(np.arange(len(index))), ConvexHull(index / index.std(axis=0)).vertices)
+    index, first = np.unique(index[rows], axis=0, return_index=True)
+    filled = ax.tricontourf(*index.T, values[rows[first]], levels=12)
     ax.scatter(*index.T, s=2, color="black", alpha=0.3, linewidths=0)
     ax.figure.colorbar(filled, ax=ax).set_label(names[2], **_TEXT)
     return _label(ax, names[0], names[1])

@@ -47,9 +47,19 @@ class Summary:
         body = "\n".join(line for table in self.tables for line in _html(table))
         return f'<div class="semipar tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
-    def as_latex(self) -> str:
-        """LaTeX tabulars, which need the booktabs package."""
-        return "\n\n\\medskip\n".join("\n".join(_latex(table)) for table in self.tables) + "\n"
+    def as_latex(self, caption: str | None = None, label: str | None = None) -> str:
+        """LaTeX tabulars, which need the booktabs package.
+
+        Parameters
+        ----------
+        caption, label : str, optional
+            With a caption, which is text, the tabulars go into a ``table`` float.
+        """
+        body = "\n\n\\medskip\n".join("\n".join(_latex(table)) for table in self.tables) + "\n"
+        if caption is None:
+            return body
+        head = rf"\caption{{{_tex(caption)}}}" + (rf"\label{{{label}}}" if label else "")
+        return f"\\begin{{table}}[htbp]\n\\centering\n{head}\n\\medskip\n{body}\\end{{table}}\n"
 
     def as_markdown(self) -> str:
         """Markdown with pipe tables."""
@@ -143,27 +153,31 @@ def _html(table: Table) -> Iterator[str]:
         yield f"<p><small>{html.escape(note)}</small></p>"
 
 
-def _latex(table: Table) -> Iterator[str]:
-    def escape(text: str) -> str:
-        return _plain(text).translate(_LATEX).replace("--", "-{}-")
+def _tex(text: str) -> str:
+    return _plain(text).translate(_LATEX).replace("--", "-{}-")
 
+
+def _latex(table: Table) -> Iterator[str]:
     def line(row: Sequence[str]) -> str:
-        signed = (re.sub(r"^-(?=[\d.])", "$-$", escape(cell)) for cell in row[1:])
-        return " & ".join([escape(row[0]), *signed]) + r" \\"
+        cells = [re.sub(r"^-(?=[\d.])", "$-$", _tex(cell)) for cell in row[1:]]
+        # A formula typed without blanks must still break.
+        cells = cells if table.header else [cell.replace("+", r"+\allowbreak{}") for cell in cells]
+        return " & ".join([_tex(row[0]), *cells]) + r" \\"
 
     if table.title:
-        yield rf"\noindent\textbf{{{escape(table.title)}}}\par\nopagebreak\smallskip"
+        yield rf"\noindent\textbf{{{_tex(table.title)}}}\par\nopagebreak\smallskip"
     if table.rows:
         columns = "l" + "r" * (len(table.header) - 1) if table.header else r"lp{0.7\linewidth}"
-        yield rf"\noindent\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
+        tight = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (len(table.header) > 6)
+        yield rf"\noindent{{{tight}\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
         yield r"\toprule"
         if table.header:
             yield from (line(table.header), r"\midrule")
         for at, row in enumerate(table.rows):
             yield from [r"\midrule"] * (at in table.rules) + [line(row)]
-        yield from (r"\bottomrule", r"\end{tabular}")
+        yield from (r"\bottomrule", r"\end{tabular}}")
     for note in table.notes:
-        yield rf"\par\noindent{{\footnotesize {escape(note)}\par}}"
+        yield rf"\par\noindent{{\footnotesize {_tex(note)}\par}}"
 
 
 def _markdown(table: Table) -> Iterator[str]:

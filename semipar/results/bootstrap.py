@@ -82,6 +82,17 @@ def run_notes(failures: Mapping[str, int], finished: int, requested: int) -> lis
     return notes + [f"Interrupted after {finished:,} of {requested:,}."] * (finished < requested)
 
 
+def _with_optional_effects(sample: Any) -> Any:
+    """A resample lacks some groups, whose fixed effects must then be free to go."""
+    if isinstance(sample, SelectedSample):
+        outcome, selection = map(_with_optional_effects, (sample.outcome, sample.selection))
+        return replace(sample, outcome=outcome, selection=selection)
+    linear, others = sample.linear, ~sample.linear.absorbed
+    return replace(
+        sample, linear=replace(linear, typed=linear.typed & others, focus=linear.focus & others)
+    )
+
+
 class Resampler:
     """Draws one sample and fits it. It travels to the workers."""
 
@@ -97,6 +108,7 @@ class Resampler:
         rows = sample.selection if isinstance(sample, SelectedSample) else sample
         self._method = method or ("pairs" if rows.clusters is None else "cluster")
         self._check(rows)
+        self._sample = _with_optional_effects(sample)
         # Draws refer to a canonical order, so that the order of the rows changes nothing.
         keys = [rows.response, *rows.indexes.values(), rows.linear.matrix[:, :50]]
         if isinstance(sample, SelectedSample):
@@ -113,7 +125,10 @@ class Resampler:
         failures = count_failures(outcomes.values())
         draws = {at: found for at, found in outcomes.items() if not isinstance(found, Failure)}
         if len(draws) < 2:
-            raise ConvergenceError(f"The replications fail. {next(iter(failures))}")
+            raise ConvergenceError(
+                f"The replications fail. {next(iter(failures))} If a term needs rows that a "
+                'resample can lack, use method="wild".'
+            )
         table = pd.DataFrame(list(draws.values()), pd.Index(draws, name="replication"), self._names)
         return Bootstrap(estimates, table, self._method, count, failures)
 

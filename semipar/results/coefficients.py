@@ -70,7 +70,7 @@ class Coefficients(ABC):
         return self._compute(positions)
 
     def _positions(self, terms: Iterable[str] | str) -> Array:
-        terms = [terms] if isinstance(terms, str) else [str(term) for term in terms]
+        terms = [str(term) for term in ([terms] if np.isscalar(terms) else terms)]
         places = {name: at for at, name in enumerate(self._names)}
         if not places.keys() >= set(terms):
             places = {normalised(name): at for name, at in places.items()} | places

@@ -31,9 +31,11 @@ def compare(
     Parameters
     ----------
     models : dict or list
-        Results of semipar or statsmodels; a dict's keys head the columns.
+        Results of semipar or statsmodels, or frames from ``tidy`` or ``marginal_effects``. A
+        dict's keys head the columns.
     terms : list of str, optional
-        The rows, in order. By default every coefficient that some model's summary shows.
+        The rows, in order; a category's name stands for all its levels. By default
+        every coefficient that some model's summary shows.
     labels : dict, optional
         New names for terms.
     stars : bool
@@ -47,6 +49,8 @@ def compare(
         Prints as text, and has ``as_html``, ``as_latex`` and ``as_markdown``.
     """
     check_count("digits", digits, 1, 15)
+    if not isinstance(stars, bool):
+        raise SemiparError("stars is True or False; they mark p-values under 0.1, 0.05 and 0.01.")
     models = _named(models)
     names, found = _collect(models, terms, labels, 0.05)
     rows = []
@@ -61,6 +65,7 @@ def compare(
     facts = [_facts(model, digits) for model in models.values()]
     order = (
         "Curves",
+        "Fixed effects",
         "Selection",
         "rho",
         "Lasso keeps",
@@ -107,8 +112,11 @@ def _named(models: Any) -> dict[str, Any]:
     if not models:
         raise SemiparError('There is nothing to compare. Pass results, as in {"OLS": a, "PLM": b}.')
     for name, model in models.items():
-        if not isinstance(model, Coefficients) and not isinstance(
-            getattr(model, "bse", 0), pd.Series
+        tidy = isinstance(model, pd.DataFrame) and {"estimate", "se", "pvalue"} <= {*model}
+        if not (
+            tidy
+            or isinstance(model, Coefficients)
+            or isinstance(getattr(model, "bse", 0), pd.Series)
         ):
             raise SemiparError(
                 f"{shown(name)} is not a result with named coefficients. A statsmodels model "
@@ -128,7 +136,11 @@ def _collect(
     known = {key: _display(term) for own in reversed(owned.values()) for key, term in own.items()}
     if terms is None:
         terms = [term for model in models.values() for term in _terms(model, shown_only=True)]
-    terms = [terms] if isinstance(terms, str) else terms
+    terms = [
+        name
+        for term in ([terms] if isinstance(terms, str) else terms)
+        for name in ((_key(term) not in known and _levels(term, known)) or [term])
+    ]
     for term in (*terms, *(labels or ())):
         if _key(term) not in known:
             raise SemiparError(
@@ -146,6 +158,10 @@ def _collect(
     return list(rows.values()), found
 
 
+def _levels(term: str, known: Mapping[str, str]) -> list[str]:
+    return [name for key, name in known.items() if key.startswith(f"{_key(term)}[")]
+
+
 def _display(term: str) -> str:
     return "Intercept" if term == "const" else str(term)
 
@@ -158,13 +174,15 @@ def _key(term: str) -> str:
 
 def _terms(model: Any, shown_only: bool = False) -> list[str]:
     if not isinstance(model, Coefficients):
-        return list(model.params.index)
+        return list(model.index if isinstance(model, pd.DataFrame) else model.params.index)
     return [model._names[at] for at in model._shown] if shown_only else list(model._names)
 
 
 def _tidy(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:
     if isinstance(model, Coefficients):
         return model.tidy(alpha, terms)
+    if isinstance(model, pd.DataFrame):
+        return model.loc[terms]
     columns = [model.params, model.bse, model.pvalues, model.conf_int(alpha)]
     names = ["estimate", "se", "pvalue", "lower", "upper"]
     return pd.DataFrame(np.column_stack(columns), model.params.index, names).loc[terms]
@@ -176,6 +194,8 @@ def _estimate(cell: pd.Series, digits: int, stars: bool) -> str:
 
 
 def _facts(model: Any, digits: int) -> dict[str, str]:
+    if isinstance(model, pd.DataFrame):
+        return {}
     facts = {"Rows": f"{int(model.nobs):,}", "Std errors": str(getattr(model, "cov_type", ""))}
     if isinstance(model, SelectionResults):
         facts["Selected rows"], facts["Selection"] = f"{model.nobs_selected:,}", "any curve"
@@ -186,6 +206,8 @@ def _facts(model: Any, digits: int) -> dict[str, str]:
     if isinstance(model, Results):
         curves = [smooth.name for smooth in model._shown_curves]
         facts["Curves"] = ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}"
+        effects = dict.fromkeys(filter(None, model._fit.sample.linear.effects))
+        facts["Fixed effects"] = ", ".join(effects)
         if model.penalty_level is not None:
             facts["Lasso keeps"] = f"{len(model.selected):,}"
     return facts

@@ -28,7 +28,7 @@ class Curve:
     Points are given in the units of the data column: for ``s(log(output))``, values of
     ``output``. A curve in several columns takes a frame with them, or an array with a column for
     each variable inside ``s()``. Beyond the range of the data the curve keeps its value at the
-    edge, and has no interval.
+    edge, and across a wide gap in them it is a straight line; there it has no interval.
     """
 
     _fit: Fit
@@ -153,7 +153,7 @@ class Curve:
         if self._fit.has_curve_errors:
             errors = self._fit.curve_errors(self._place)
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
-                half = errors.interval(points, level)[1]
+                half = np.where(smooth.covers(points), errors.interval(points, level)[1], np.nan)
                 bands[f"{1 - alpha:.0%} {kind}"] = values - half, values + half
         names, scatter = (
             (smooth.name, smooth.label),

@@ -1,6 +1,7 @@
 """Average marginal effects in a selection model, by moving one variable of the data at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from semipar.formula.frame import Frame
 from semipar.formula.values import Cells
 from semipar.inference.estimates import Estimates
 from semipar.results.prediction import Points
+from semipar.sample import SELECTION_INDEX
 
 _MOST_LEVELS = 50
 
@@ -25,6 +27,10 @@ def average_effects(
     data = design.raw if kind == "probability" else design.raw.iloc[fit.step.observed]
     weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.root_weights ** 2
     weights = weights / weights.sum()
+    # After a Lasso, the bias curve's fit has the controls of every term that was selected.
+    chosen = fit.outcome.surface.support
+    fit = replace(fit, outcome=fit.outcome.for_curve(SELECTION_INDEX))
+    chosen = np.intersect1d(chosen, fit.outcome.surface.support)
 
     def average(variable: str, values: Any, per: Any) -> Array:
         """The mean of predictions and their gradients over ``per``, with one variable replaced."""
@@ -39,22 +45,22 @@ def average_effects(
         return total
 
     names, changes = [], []
-    for variable in _variables(design, fit, kind):
+    for variable in _variables(design, fit, chosen, kind):
         for name, change in _changes(design, data, variable, average):
             names.append(name)
             changes.append(change)
     uncertainty = fit.uncertainty(kind)
     table = np.reshape(changes, (len(names), 1 + len(uncertainty.coef)))
-    spread = uncertainty.combine(table[:, 1:])
+    spread = fit.outcome.covariance.reported(uncertainty.combine(table[:, 1:]))
     return names, Estimates(table[:, 0], spread.known_root, spread.df)
 
 
-def _variables(design: Design, fit: SelectionFit, kind: str) -> list[str]:
+def _variables(design: Design, fit: SelectionFit, chosen: Array, kind: str) -> list[str]:
     """The data columns behind the terms that a kind of prediction uses."""
     assert design.selection is not None
     used: set[str] = set()
     if kind != "probability":
-        places = fit.outcome.sample.linear.places[fit.outcome.surface.support]
+        places = fit.outcome.sample.linear.places[chosen]
         used.update(*map(design.outcome.column_variables, places))
         used.update(*(index.variables for index in design.outcome.indexes))
     if kind != "unconditional":

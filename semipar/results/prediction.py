@@ -68,7 +68,7 @@ class Prediction:
 
     @property
     def se_mean(self) -> pd.Series:
-        """Their standard errors; NaN beyond the range of a smoothed variable."""
+        """Their standard errors; NaN where a smoothed variable has no data, or a term no error."""
         return self._se.copy()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -315,12 +315,12 @@ class Results(Coefficients):
     @property
     def _shown(self) -> Array:
         linear, lasso = self._fit.sample.linear, self._fit.lasso
-        if lasso is None:
-            return np.arange(len(self._names))
-        wanted = (
-            linear.focus | (lasso.coef != 0) | (linear.typed & (linear.typed.sum() <= _FEW_TERMS))
-        )
-        return np.flatnonzero(np.append(wanted, True)[self._columns])
+        wanted = ~linear.absorbed
+        if lasso is not None:
+            typed = linear.typed & wanted
+            wanted &= linear.focus | (lasso.coef != 0) | (typed & (typed.sum() <= _FEW_TERMS))
+        # The intercept and the Mills ratio come last; beside fixed effects the first means nothing.
+        return np.flatnonzero(np.append(wanted, [True, not linear.absorbed.any()])[self._columns])
 
     @property
     def _shown_curves(self) -> list[Smooth]:

@@ -142,12 +142,13 @@ class SelectionResults(Results):
         Returns
         -------
         pandas.DataFrame
-            As :meth:`tidy`. For a dummy or a category, the change from the first level.
+            As :meth:`tidy`. For a dummy or a category, the change from the first level. After a
+            Lasso, the selected variables' effects, from a refit with their controls.
         """
         self._both.check_kind(kind, level=False)
         read = partial(self._read, kind=kind)
         names, estimates = average_effects(self._design, self._both, kind, read)
-        return tidy_frame(estimates, pd.Index(names, name="variable"), alpha)
+        return tidy_frame(estimates, pd.Index(names, name=f"effect on {kind}"), alpha)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """Draw the bias curve against the Mills ratio, and the overlap of the index.
@@ -168,7 +169,7 @@ class SelectionResults(Results):
             index = np.sort(self._fit.sample.indexes[SELECTION_INDEX][:, 0])
             ratio = mills(index) - mills(index).mean()
             nearest = ratio * (ratio @ curve.predict(index).to_numpy()) / (ratio @ ratio)
-            plots.reference_line(axes[0], index, nearest, "nearest multiple of the Mills ratio")
+            plots.reference_line(axes[0], index, nearest, "Mills ratio, scaled")
         chosen = probit.sample.response == 1
         return plots.overlap(axes[1], probit.index[chosen], probit.index[~chosen]).figure
 

@@ -53,7 +53,7 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
     ]
     if found.rho_lr_test is not None:
         rows.append(
-            ("  by likelihood", f"{_test(found.rho_lr_test)} The same, as a likelihood ratio.")
+            ("No selection, LR", f"{_test(found.rho_lr_test)} The same, as a likelihood ratio.")
         )
     rows += [
         (

@@ -53,7 +53,8 @@ def standard_errors(design: Design, covariance: Covariance) -> str:
     if covariance.clusters is None:
         return f"robust to heteroskedasticity ({covariance.kind})"
     count = covariance.cluster_count
-    return f"clustered by {design.cluster} ({covariance.kind}); {count:,} clusters, t({count - 1})"
+    reference = "at most " * (covariance.kind == "HC2") + f"t({count - 1})"
+    return f"clustered by {design.cluster} ({covariance.kind}); {count:,} clusters, {reference}"
 
 
 def method(design: Design, fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
@@ -97,6 +98,12 @@ def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None
         parts = ["each curve as a straight line"] * bool(places.keys() - {SELECTION_INDEX})
         parts += ["no correction for selection"] * (SELECTION_INDEX in places)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
+    effects = fit.sample.linear.effects[fit.sample.linear.absorbed]
+    if len(effects):
+        notes.append(
+            f"Fixed effects for {names_in_words(list(dict.fromkeys(effects)))} are in params."
+        )
+    hidden -= len(effects) + (len(effects) > 0 and "Intercept" in fit.columns)
     if hidden:
         notes.append(
             f"{hidden:,} more coefficients are in params. Each p-value is for a term chosen in "
@@ -177,7 +184,22 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
         notes.append("These p-values are for one curve at a time, with no adjustment.")
     if len(shown) < len(own):
         notes.append(f"{len(own) - len(shown):,} curves were not selected; smooth(name) gives any.")
+    if any(smooth.shape for smooth in shown):
+        notes.append("The tests use the fit without its shape.")
+    for smooth in shown:
+        if smooth.shape and _shape_rejected(fit, smooth):
+            notes.append(
+                f"The data contradict the shape of {smooth.label}: the fit with it leaves the "
+                "95% band of the fit without it."
+            )
     if any("n/a" in row[2:] for row in rows):
         notes.append("n/a: the curve is a line by design, or too few rows or clusters inform it.")
     header = ["curve", "edf", "F (zero)", "p", "F (linear)", "p"]
     return Table(rows, header if rows else (), notes=notes)
+
+
+def _shape_rejected(fit: Fit, smooth: Smooth) -> bool:
+    free = fit.tested_curve(smooth.place)
+    points = free.landmarks[::10]
+    half = free.interval(points, free.band_alpha(0.05))[1]
+    return bool((np.abs(fit.curve(smooth.place)(points) - free.function(points)) > half).any())

@@ -128,6 +128,22 @@ class Tensor(Basis):
         return values if self.directions is None else values @ self.directions
 
 
+@dataclass(frozen=True, eq=False)
+class Sum(Basis):
+    """One basis for each variable, side by side."""
+
+    margins: tuple[Basis, ...]
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return sum(margin.size for margin in self.margins)
+
+    def __call__(self, index: Array) -> Array:
+        """The functions' values."""
+        return np.hstack([basis(index[:, [at]]) for at, basis in enumerate(self.margins)])
+
+
 def _row_products(left: Array, right: Array) -> Array:
     return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
 

@@ -11,7 +11,16 @@ from scipy.linalg import lapack
 from semipar.arrays import Array, root_of
 from semipar.errors import IdentificationError, SemiparError, check_choice, check_count
 from semipar.smoothers.base import UNDERSMOOTHING, Pool, Projection, Smoother, aicc
-from semipar.smoothers.bases import Basis, BSplines, Expansion, Fourier, Legendre, Tensor, quantiles
+from semipar.smoothers.bases import (
+    Basis,
+    BSplines,
+    Expansion,
+    Fourier,
+    Legendre,
+    Sum,
+    Tensor,
+    quantiles,
+)
 from semipar.solvers.least_squares import CollinearError, Regression
 
 _NAMES = {
@@ -111,10 +120,13 @@ class Series(Smoother):
         limit: int | None = None,
     ) -> Basis:
         """A larger basis if the target calls for one, and else the first one itself."""
-        if self.is_fixed:
+        if self.is_fixed or isinstance(first, Sum):
             return first
         distinct = [np.unique(values) for values in index.T]
-        largest = min(self._largest(index, distinct), limit or len(index))
+        # Near one function for each distinct value, a curve would fit the values' own effects.
+        largest = min(
+            self._largest(index, distinct), prod(map(len, distinct)) // 3, limit or len(index)
+        )
         if largest <= first.size:
             return first
         pool = Pool.build(index, target[:, None], weights, (400, 40, 12)[len(distinct) - 1])
@@ -172,6 +184,11 @@ class Series(Smoother):
     def _of_size(self, index: Array, distinct: list[Array], size: int) -> Basis:
         if len(distinct) == 1:
             return self._margin(distinct[0], size)
+        if len(distinct) > self.max_variables:  # Only as the companion of a learner.
+            each = max(size // len(distinct), 1)
+            return Sum(
+                tuple(self._margin(values, min(each, len(values) - 1)) for values in distinct)
+            )
         each = max(round((size + 1) ** (1 / len(distinct))) - 1, 1)
         margins = tuple(self._margin(values, min(each, len(values) - 1)) for values in distinct)
         # Correlated variables leave corners of the box empty, where products are not identified.

@@ -77,7 +77,7 @@ def one_curve():
     ]
     yield from beside_mgcv("plm, wage1", "lwage ~ . | s(exper)", wages, 1, {"gam": 2}, 30)
     for rows, repeats in ((10_000, 5), (200_000, 3), (1_000_000, 1)):
-        targets = {"bam": 2, "gam": 10} if rows < 10**6 else {"bam": 2}
+        targets = {"bam": 2, "gam": 10}
         yield from beside_mgcv(
             f"plm, {rows:,} × 30", "y ~ . | s(g)", frame(rows, 30), 1, targets, repeats
         )

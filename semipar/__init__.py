@@ -12,8 +12,9 @@ from semipar.errors import (
 from semipar.estimators.debiased import Debiased
 from semipar.results.comparison import compare, plot_coefficients
 from semipar.results.curve import Curve
+from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
-from semipar.results.selection import HeckmanResults, SelectionResults
+from semipar.results.selection import SelectionResults
 
 __version__ = "0.1.0"
 

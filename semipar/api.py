@@ -16,8 +16,9 @@ from semipar.formula.design import build_design
 from semipar.formula.parse import parse
 from semipar.inference.covariance import COV_TYPES
 from semipar.penalty.rules import check_penalty
+from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
-from semipar.results.selection import HeckmanResults, SelectionResults
+from semipar.results.selection import SelectionResults
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers import Series, Spline, resolve
 

@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from samples import partially_linear
@@ -9,7 +10,7 @@ from scipy import special, stats
 
 import semipar
 from semipar.smoothers import Convex, KernelRidge, Lipschitz, Monotone
-from semipar.solvers import lasso
+from semipar.solvers import descent_kernels, lasso, lipschitz_kernels
 from semipar.solvers.lasso import Lasso
 from semipar.solvers.probit import ProbitLasso, log_cdf_and_mills
 
@@ -155,3 +156,19 @@ def test_kernel_ridge_closed_form(generator, smoother):
     level = inverse.sum(axis=0) @ target / inverse.sum()
     fitted = smoother.fit(index[:, None], target[:, None], weights).fitted[:, 0]
     assert_allclose(fitted, level + kernel @ inverse @ (target - level), atol=1e-7)
+
+
+def test_kernels_compile_for_one_layout_only():
+    data = partially_linear(rows=60, columns=80)
+    frozen = np.asfortranarray(data.to_numpy(np.float32).repeat(2, axis=0))[::2]
+    frozen.flags.writeable = False
+    for frame in (data, pd.DataFrame(frozen, columns=data.columns, copy=False)):
+        for options in ({"penalty": "cv"}, {"smoother": "lipschitz"}):
+            semipar.plm("y ~ . | s(g)", frame, **options).tidy()
+        str(semipar.additive("y ~ s(.)", frame))
+    kernels = (
+        descent_kernels.descend_all,
+        descent_kernels.duality_gaps,
+        lipschitz_kernels.bounded_steps,
+    )
+    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]

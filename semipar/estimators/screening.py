@@ -53,9 +53,12 @@ def functions_of(index: Array, columns: Array) -> Array:
     Such a column is constant where the index ties, and turns far more rarely along the index
     than chance would have it.
     """
-    glance = thinned(np.arange(len(index)), _GLANCE) if len(index) > _GLANCE else slice(None)
-    steady, turns, _ = _course(index[glance], columns[glance])
-    suspects = np.flatnonzero(steady & (turns <= _MOST_TURNS))
+    suspects = np.arange(columns.shape[1])
+    # A function is one on any part of the rows too, and a glance clears most columns.
+    for size in (_GLANCE, 100 * _GLANCE)[: 1 + (len(index) > 200 * _GLANCE)]:
+        glance = thinned(np.arange(len(index)), size)
+        steady, turns, _ = _course(index[glance], columns[np.ix_(glance, suspects)])
+        suspects = suspects[steady & (turns <= _MOST_TURNS)]
     found = []
     for part in np.array_split(suspects, 1 + len(suspects) * len(index) // 2**22):
         if part.size:

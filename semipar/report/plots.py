@@ -17,7 +17,7 @@ _MOST_POINTS = 3000
 _ABOVE = {
     "loc": "lower left",
     "bbox_to_anchor": (0, 1),
-    "ncols": 3,
+    "ncols": 2,
     "frameon": False,
     "columnspacing": 1,
     "handlelength": 1.2,
@@ -76,7 +76,7 @@ def curve(
     """A curve with its bands, widest first."""
     if partial_residuals is not None:
         ax.scatter(_few(data), _few(partial_residuals), s=6, color="0.6", alpha=0.5, linewidths=0)
-    ax.plot(points, estimate, color="C0", label="estimate")
+    ax.plot(points, estimate, color="C0")
     # Bands flare where the data run out. Only their middle sets the scale, or it would be flat.
     middle = (points >= np.quantile(data, 0.03)) & (points <= np.quantile(data, 0.97))
     for (label, band), shade in zip(bands.items(), (0.15, 0.3), strict=False):

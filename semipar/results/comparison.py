@@ -12,8 +12,9 @@ from semipar.report import plots
 from semipar.report.render import Summary
 from semipar.report.table import Table, number
 from semipar.results.coefficients import Coefficients, check_alpha
+from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
-from semipar.results.selection import HeckmanResults, SelectionResults
+from semipar.results.selection import SelectionResults
 
 _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
 

@@ -1,4 +1,4 @@
-"""The results of selection models."""
+"""The result of a selection model."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,71 +11,17 @@ from semipar.arrays import Array
 from semipar.estimators.diagnostics import Diagnostics, diagnose
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.formula.design import Design
 from semipar.formula.frame import Frame
-from semipar.inference.estimates import Estimates
 from semipar.report import plots
-from semipar.report.render import Summary
 from semipar.report.table import Table
 from semipar.results import selection_tables, tables
-from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha, tidy_frame
+from semipar.results.coefficients import tidy_frame
 from semipar.results.effects import average_effects
 from semipar.results.prediction import Points, Prediction
+from semipar.results.probit import ProbitResults
 from semipar.results.regression import Results
 from semipar.sample import SELECTION_INDEX, SelectedSample
 from semipar.solvers.probit import mills
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ProbitResults(Coefficients):
-    """The selection equation. After a Lasso it is the refit, given the terms selected."""
-
-    _design: Design
-    _fit: SelectionFit
-
-    @property
-    def model(self) -> ModelInfo:
-        """The formula, and the names of the indicator and the coefficients."""
-        return ModelInfo(self._design.formula, self._fit.step.probit.sample.name, list(self._names))
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows, selected or not."""
-        return self._fit.step.probit.sample.size
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood of the probit on its own."""
-        return self._fit.step.probit.loglik
-
-    @property
-    def selected(self) -> list[str]:
-        """The terms that the probit Lasso kept; all terms without a penalty."""
-        return list(self._fit.chosen or self._fit.step.probit.names)
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The coefficient table."""
-        check_alpha(alpha)
-        return Summary([self._table(alpha)])
-
-    def _table(self, alpha: float) -> Table:
-        sample = self._fit.step.probit.sample
-        notes = tables.left_out(sample.linear.omitted)
-        if self._fit.chosen is not None:
-            notes.append(
-                f"Refitted on the terms that a plug-in Lasso kept, of {sample.linear.count:,}. "
-                "These standard errors take that choice as given."
-            )
-        title = f"Selection equation: probit for {sample.name}"
-        return tables.coefficients(self._names, self._all, alpha, title, notes=notes)
-
-    @cached_property
-    def _names(self) -> tuple[str, ...]:
-        probit = self._fit.step.probit
-        return ("Intercept",) * probit.layout.intercept + probit.names
-
-    def _compute(self, positions: Array) -> Estimates:
-        return self._fit.selection.take(positions)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -243,96 +189,3 @@ class SelectionResults(Results):
         if not len(points.complete):
             return points.spread(np.empty(0))
         return points.spread(self._both.predict(kind, *points.part(slice(None))))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class HeckmanResults(SelectionResults):
-    """A fitted Heckman model. ``params`` is the outcome equation."""
-
-    _both: HeckmanFit
-
-    @property
-    def rho(self) -> float:
-        """The correlation of the two equations' errors, within [-1, 1]."""
-        return self._both.rho
-
-    @property
-    def sigma(self) -> float:
-        """The standard deviation of the outcome's error."""
-        return self._both.sigma
-
-    @property
-    def intercept(self) -> float:
-        """The outcome equation's intercept."""
-        return float(self.params.get("Intercept", 0.0))
-
-    @property
-    def llf(self) -> float | None:
-        """The maximised log-likelihood; ``None`` for the two-step estimator."""
-        return self._both.maxima[0].loglik if self._both.maxima else None
-
-    @property
-    def maxima(self) -> list["LocalMaximum"]:
-        """Every maximum that the search found, highest first; empty for the two-step estimator."""
-        names, selection = list(self._names), list(self.selection._names)
-        found = []
-        for maximum in self._both.maxima:
-            estimates = maximum.estimates
-            outcome = estimates.take(np.array(self._joint_positions))
-            first = estimates.take(slice(-2 - len(selection), -2))
-            found.append(
-                LocalMaximum(
-                    maximum.loglik,
-                    *map(float, (*estimates.coef[:-3:-1], *estimates.se[:-3:-1])),
-                    *(pd.Series(v, names, copy=True) for v in (outcome.coef, outcome.se)),
-                    *(pd.Series(v, selection, copy=True) for v in (first.coef, first.se)),
-                )
-            )
-        return found
-
-    @property
-    def _joint_positions(self) -> list[int]:
-        linear = self._fit.refit.layout.linear
-        return [0] * self._fit.refit.layout.intercept + list(range(linear.start, linear.stop))
-
-    def _heading(self) -> tuple[str, list[tuple[str, str]]]:
-        both = self._both
-        errors = tables.standard_errors(self._design, self._fit.covariance)
-        facts = [("Errors", selection_tables.errors_fact(both))]
-        if both.maxima:
-            beyond = ""
-            if both.boundary is not None:
-                beyond = (
-                    f". It rises higher still towards rho = {both.boundary:g}, where no standard "
-                    "errors are valid: compare the two-step estimate"
-                )
-            facts.append(("Log-likelihood", f"{both.maxima[0].loglik:.3f}{beyond}"))
-        facts += [("Weights", self._design.weights)] if self._design.weights else []
-        facts.append(("Standard errors", errors + ", with the probit's error" * (not both.maxima)))
-        return (
-            f"Heckman selection model, {'maximum likelihood' if both.maxima else 'two-step'}",
-            facts,
-        )
-
-    def _tables(self, alpha: float) -> list[Table]:
-        found = super()._tables(alpha)
-        if len(self._both.maxima) > 1:
-            found.insert(
-                -1, selection_tables.maxima(self._both, list(self._names), self._joint_positions)
-            )
-        return found
-
-
-@dataclass(frozen=True, eq=False)
-class LocalMaximum:
-    """One maximum of Heckman's likelihood, with the standard errors that hold there."""
-
-    llf: float
-    rho: float
-    sigma: float
-    rho_se: float
-    sigma_se: float
-    params: pd.Series
-    bse: pd.Series
-    selection_params: pd.Series
-    selection_bse: pd.Series

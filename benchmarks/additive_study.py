@@ -62,7 +62,7 @@ def at_points(curve, points=POINTS):
 
 
 def band_covers(curve, truth, data):
-    band = curve.conf_int(simultaneous=True)
+    band = curve.conf_int(simultaneous=True).dropna()  # There is none inside a gap in the data.
     values = truth(band.index.to_numpy()) - truth(data["x1"].to_numpy()).mean()
     return ((band["lower"] <= values) & (values <= band["upper"])).all()
 
@@ -253,7 +253,7 @@ def tests_table(options):
     header = ["", "zero: unrelated", "zero: beside a line", "linear", "zero: beside a parabola"]
     notes = [f"Rejections at 5%; {2 * options.runs:,} runs."]
     publish("additive tests", [*header, "power, zero", "power, linear"], rows, options, notes)
-    rows = []
+    rows, notes = [], [f"Coverage, and rejections at 5%; {2 * options.runs:,} runs."]
     for name, design in (("lognormal", skewed), ("gamma, held out", skewed_again)):
         study = long_run(design, {"": on_skewed})
         report = study.report().loc[""]

@@ -35,7 +35,7 @@ class Diagnostics:
     no_selection_test : Test
         That the selection-bias curve is constant.
     normality_test : Test
-        That it is a multiple of the Mills ratio, as normal errors imply (Pagan and Vella).
+        That it is a multiple of the Mills ratio, as normal errors imply.
     rho_wald_test, rho_lr_test : Test
         That rho is zero, after maximum likelihood. The likelihood ratio needs the textbook
         covariance.
@@ -104,7 +104,7 @@ def _no_selection(fit: SelectionFit) -> Test:
 
 
 def _normality(fit: SelectionFit, others: Layout) -> Test | None:
-    """Add the Mills ratio times the index and its square, as skewness and kurtosis would."""
+    """Test a parabola in the probability of selection, added to the Mills ratio."""
     step, sample = fit.step, fit.outcome.sample
     sample = step.with_index(replace(sample, smooths=sample.smooths[:-1]))
     layout = replace(others, bases={**others.bases, SELECTION_INDEX: Mills(3)})

@@ -9,8 +9,8 @@ from scipy import special
 
 from semipar.arrays import Array, chunks, ratio
 from semipar.inference.estimates import Estimates, Test, critical_value
-from semipar.smoothers.bases import Basis, Expansion, slope, thinned
-from semipar.smoothers.series import Spline, usual_size
+from semipar.smoothers.bases import Basis, Expansion, OnProbability, slope, thinned
+from semipar.smoothers.series import Spline, bias_curve_size, usual_size
 from semipar.solvers.least_squares import orthonormal_stack
 
 _BAND_DRAWS = 10_000
@@ -104,6 +104,7 @@ class SeriesCurve:
         outlying row, whose error the fit would hide.
         """
         size, usual = self.basis.size, usual_size(*self.index.shape)
+        usual = bias_curve_size(len(self.index)) if isinstance(self.basis, OnProbability) else usual
         if size <= (usual if self.estimates.influence is None else 3):
             return values
         ranks = (

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 from scipy import special
@@ -16,7 +15,7 @@ from semipar.inference.estimates import Estimates
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.bases import Basis, OnProbability
-from semipar.smoothers.series import Series
+from semipar.smoothers.series import Series, bias_curve_size
 from semipar.solvers.least_squares import CollinearError, Regression
 
 
@@ -158,8 +157,7 @@ def first_basis(smooth: Smooth, series: Series, size: int | None = None) -> Basi
         series = _with_df(series, smooth)
         if smooth.place != SELECTION_INDEX or series.knots is not None:
             return series.first_basis(smooth.index, size)
-        # The bias curve is very smooth, and each spare column costs the coefficients precision.
-        size = size or max(3, ceil(len(smooth.index) ** 0.2))
+        size = size or bias_curve_size(len(smooth.index))
         return OnProbability(series.first_basis(special.ndtr(smooth.index), size))
     except SemiparError as error:
         raise type(error)(f"{smooth.label}: {error}") from None

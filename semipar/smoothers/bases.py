@@ -165,7 +165,7 @@ class OnProbability(Basis):
 
 
 class Mills(Basis):
-    """The inverse Mills ratio of the index and its products with powers of the index."""
+    """The inverse Mills ratio of the index, followed by powers of Φ(index)."""
 
     def __init__(self, count: int = 1) -> None:
         self._count = count
@@ -177,7 +177,8 @@ class Mills(Basis):
 
     def __call__(self, index: Array) -> Array:
         """The functions' values, also beyond the range of the data."""
-        return mills(index) * np.vander(index[:, 0], self._count, increasing=True)
+        powers = (special.ndtr(index) ** power for power in range(1, self._count))
+        return np.hstack([mills(index), *powers])
 
 
 @dataclass(frozen=True, eq=False)

@@ -159,7 +159,7 @@ def slides_estimators(sizes, design):
 def slides_table(options):
     rows, notes = [], []
     for setting, (sizes, *printed) in SLIDES.items():
-        runs = max(options.runs // {100: 5, 500: 10, 1000: 20}[setting[0]], 2)
+        runs = max(options.runs // {100: 10, 500: 25, 1000: 50}[setting[0]], 2)
         report, _, failed = studies(setting, partial(slides_estimators, sizes), runs, options)
         rows.append([f"{label(setting)}: {runs} runs", *[""] * 12])
         for name, theirs in zip(("oracle", "presmoothing", "resmoothing"), printed, strict=True):
@@ -170,7 +170,7 @@ def slides_table(options):
 
 
 def debiased_table(options):
-    rows, notes, runs = [], [], max(options.runs * 2 // 5, 2)
+    rows, notes, runs = [], [], max(options.runs // 5, 2)
     for setting in list(SLIDES)[:4]:
         fits = {"debiased": partial(debiased, "debiased", {})}
         report, _, failed = studies(setting, lambda _, fits=fits: fits, runs, options)

@@ -1,7 +1,7 @@
 """Lipschitz and monotone regression, program (13) of Zhu's paper."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -28,17 +28,26 @@ class Lipschitz(Smoother):
     L : float, optional
         The bound, for every column. By default each column gets the one with the least
         corrected AIC.
+    step_cost : float
+        What a degree of freedom counts for in that criterion. At 1, the columns' fits are so
+        unequally rough that the coefficients' intervals are too short; g itself always uses 1.
     """
 
     L: float | None = None
+    step_cost: float = 2.0
 
     can_bootstrap: ClassVar[bool] = True
     #: The allowed slopes, as multiples of L; each column takes the range that fits it best.
     _slopes: ClassVar[tuple[tuple[int, int], ...]] = ((-1, 1),)
 
     def __post_init__(self) -> None:
+        check_positive("step_cost", self.step_cost)
         if self.L is not None and not (np.inf == self.L and len(self._slopes) > 1):
             check_positive("L", self.L)
+
+    def for_curve(self, rows: int) -> "Lipschitz":
+        """A bound that is too tight would bias the curve where it is steep."""
+        return replace(self, step_cost=1.0)
 
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Solve each column's program exactly."""
@@ -56,7 +65,9 @@ class Lipschitz(Smoother):
                 gaps = np.diff(coarse.index[:, 0]).clip(0)
                 trials = [_solve(coarse, gaps, column, *option)[1:] for option in options]
                 squares, edf = np.transpose(trials)
-                scores = squares if self.L is not None else aicc(squares, edf, rows)
+                scores = (
+                    squares if self.L is not None else aicc(squares, self.step_cost * edf, rows)
+                )
                 bound, slopes = options[scores.argmin()]
             values, _, edf = _solve(exact, np.diff(nodes), column, bound, slopes)
             direction = {0: "", 1: "increasing, ", -1: "decreasing, "}[sum(slopes)]
@@ -80,6 +91,8 @@ class Monotone(Lipschitz):
         A bound on the slope; ``math.inf`` is plain isotonic regression. By default each column
         gets the bound with the least corrected AIC.
     """
+
+    step_cost: float = 1.0
 
     _slopes: ClassVar[tuple[tuple[int, int], ...]] = ((0, 1), (-1, 0))
 

@@ -1,7 +1,6 @@
 """The Lasso and the group Lasso: working sets, warm starts and a duality gap."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from semipar.arrays import Array
 from semipar.errors import ConvergenceError
@@ -151,9 +150,8 @@ class Lasso:
             block = gram[free][:, free]
             slope = goal[free] - block @ values[free]
             block.flat[:: len(free) + 1] *= 1 + 1e-12
-            _, step, failed = lapack.dposv(block, slope)
-            if failed:
-                break
+            # numpy's solver: scipy's has its own threads, which would fight those of the products.
+            step = np.linalg.solve(block, slope)
             overshoot = -step / values[free]
             first = overshoot.argmax()
             values[free] += step / max(overshoot[first], 1.0)

@@ -86,14 +86,14 @@ def _by_rule(
 ) -> tuple[GroupFit, Path | None]:
     if isinstance(penalty, float):
         return group_lasso(blocks, target, penalty), None
+    if penalty == "plugin" and debiased:
+        return group_lasso(blocks, target, _DEBIASED_SHARE * plugin.level), None
     if penalty == "plugin":
-        return group_lasso(
-            blocks, target, _DEBIASED_SHARE * plugin.level
-        ) if debiased else plugin, None
+        return plugin, None
     order = canonical_order(target, *(smooth.index for smooth in sample.smooths[:20]))
     solver, folds = blocks.solver(), fold_numbers(order, FOLDS, sample.clusters)
     path = cross_validate(solver, target, relative_levels(blocks), folds, sparse=not debiased)
-    norms = np.sqrt(np.add.reduceat(path.coef**2, solver.starts[:-1], axis=1))
+    norms = solver.group_norms(path.coef)
     return group_lasso(blocks, target, float(path.levels[path.best])), replace(path, coef=norms)
 
 

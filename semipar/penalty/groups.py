@@ -47,7 +47,7 @@ def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
     """The group Lasso with the noise iterated from least squares on its support."""
     solver, levels = blocks.solver(), noise_levels(blocks)
     correlation = solver.correlate(target[None, None])
-    scores = np.sqrt(np.add.reduceat(correlation[0, 0] ** 2, solver.starts[:-1])) / levels
+    scores = solver.group_norms(correlation[0, 0]) / levels
     active, seen = scores == scores.max(), []
     squares = blocks.columns**2
     for _ in range(_MAX_PASSES):
@@ -63,13 +63,12 @@ def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
     return GroupFit(float(noise * levels.max()), penalties, coef[0, 0], active)
 
 
-def nodewise_groups(blocks: Blocks, targets: Array, own: int | None) -> Array:
+def nodewise_groups(blocks: Blocks, targets: Array, own: int) -> Array:
     """How strongly each other block predicts orthonormal targets; zero if it is not selected."""
     solver, penalties = blocks.solver(), noise_levels(blocks, len(targets))
-    if own is not None:
-        penalties[own] = np.inf
+    penalties[own] = np.inf
     coef = solver.solve(targets[None], penalties[None], tolerance=1e-8)[0]
-    return np.sqrt(np.add.reduceat(row_norms(coef.T) ** 2, solver.starts[:-1]))
+    return solver.group_norms(row_norms(coef.T))
 
 
 def _refit_noise(columns: Array, target: Array) -> tuple[float, Array]:

@@ -174,7 +174,7 @@ def cross_validate(
     If ``sparse``, it ends before half as many columns as rows are selected, so a refit is possible.
     """
     count, rows = solver.columns.shape
-    scores = np.sqrt(np.add.reduceat(solver.correlate(target) ** 2, solver.starts[:-1]))
+    scores = solver.group_norms(solver.correlate(target))
     top = max((scores / loadings).max(), 1e-300)
     levels = top * np.geomspace(1, 0.02 if count > rows / 2 else 1e-3, 50)
     coefs = solver.path(target, loadings, levels, 1e-7)

@@ -98,6 +98,10 @@ class Lasso:
             return used
         return np.logical_or.reduceat(used, self.starts[:-1], axis=-1)
 
+    def group_norms(self, values: Array) -> Array:
+        """The length of each group's part of the last axis."""
+        return np.sqrt(np.add.reduceat(values**2, self.starts[:-1], axis=-1))
+
     def correlate(self, targets: Array) -> Array:
         """X'y / n for every response."""
         rows = targets.shape[-1]

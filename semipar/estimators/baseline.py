@@ -4,21 +4,22 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import IdentificationError
-from semipar.sample import SELECTION_INDEX, Sample
+from semipar.estimators.fit import Fit
+from semipar.sample import SELECTION_INDEX
 from semipar.solvers.least_squares import Regression
 
 
-def plain_least_squares(sample: Sample) -> Array | None:
+def plain_least_squares(fit: Fit) -> Array | None:
     """The columns' coefficients and then the intercept, with curves as lines and no selection.
 
     ``None`` where least squares does not exist.
     """
+    sample, linear = fit.sample, fit.sample.linear
     lines = [smooth.index for smooth in sample.smooths if smooth.place != SELECTION_INDEX]
-    linear = sample.linear
     try:
         coef = Regression(
-            [linear.matrix, *lines], sample.response, sample.weights, linear.intercept
+            [*lines, linear.matrix], sample.response, sample.weights, linear.intercept, fit.products
         ).coef
     except IdentificationError:
         return None
-    return np.append(coef[linear.intercept :][: linear.count], coef[:1])
+    return np.append(coef[len(coef) - linear.count :], coef[:1])

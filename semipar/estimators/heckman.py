@@ -146,6 +146,7 @@ def _outcome_fit(
         known,
         parametric=True,
         extra=extra,
+        products=second.regression.products,
     )
 
 

@@ -39,7 +39,8 @@ def fit_plm(
         sample, penalty = _automatic(sample, sum(basis.size for basis in bases.values()))
     if penalty is None or sample.linear.focus.all():
         everything = full_regression(sample, bases).grown(series)
-        return refitted(everything, smoother, covariance, index_step)
+        fit = refitted(everything, smoother, covariance, index_step)
+        return replace(fit, products=everything.regression.products)
 
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}

@@ -6,14 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from semipar.arrays import Array, chunks, group_sums, ratio
+from semipar.arrays import Array, group_sums, ratio, row_norms
 from semipar.errors import IdentificationError, SemiparError
 from semipar.inference.estimates import Estimates, Influence
-from semipar.solvers.least_squares import Regression, matrix_root
+from semipar.passes import sum_over_rows
+from semipar.solvers.least_squares import Regression, matrix_root, weighted_gram
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3")
-#: The power of 1 - leverage that divides a residual.
-_POWERS = {"HC2": 0.5, "HC3": 1.0}
 #: A leverage this near to one means that the residual is zero by construction.
 _EXACT = 1e-8
 #: Rows kept for degrees of freedom; rows of lower leverage add next to nothing.
@@ -43,6 +42,11 @@ class Covariance:
         """The number of clusters that have rows."""
         return 0 if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
 
+    @property
+    def power(self) -> float:
+        """The power of 1 - leverage that divides a residual."""
+        return {"HC2": 0.5, "HC3": 1.0}.get(self.kind, 0.0)
+
     def df(self, df_resid: float) -> float:
         """The degrees of freedom of t and F."""
         return df_resid if self.clusters is None else self.cluster_count - 1
@@ -51,33 +55,38 @@ class Covariance:
         """Under HC2 each coefficient has its own degrees of freedom (Imbens and Kolesár)."""
         return estimates.with_own_df() if self.kind == "HC2" else estimates
 
-    def correction(self, rows: int, df_resid: float) -> float:
+    def correction(self, rows: int, df_resid: Array | float) -> Array | float:
         """The factor on scores that HC1 makes for the coefficients and clusters used up."""
         if self.kind != "HC1":
             return 1.0
         count = self.cluster_count or rows
         return np.sqrt(count / (count - 1) * (rows - 1) / df_resid)
 
-    def residuals(
-        self, basis: Array, resid: Array, absorbed: float = 0.0, leverage: Array | None = None
-    ) -> tuple[Array, Array]:
+    def residuals(self, basis: Array, resid: Array, absorbed: float = 0.0) -> tuple[Array, Array]:
         """Residuals scaled to stand for the errors, and the directions that they cannot show.
 
         ``basis`` has orthonormal rows; ``absorbed`` counts degrees of freedom used outside it.
         """
         count, rows = basis.shape
-        df_resid = rows - count - absorbed
-        noise = np.sqrt(resid @ resid / df_resid)
+        resid, noise = self.inflated(resid, count, absorbed)
         if self.kind == "nonrobust":
             return np.full(rows, noise), np.empty((count, 0))
-        power = _POWERS.get(self.kind, 0.0)
-        resid = resid * self.correction(rows, df_resid) * ((rows - count) / df_resid) ** power
-        leverage = np.einsum("ij,ij->j", basis, basis) if leverage is None else leverage
+        leverage = _leverage(basis)
         if self.clusters is not None:
-            return _cluster_residuals(basis, resid, leverage, self.clusters, power)
-        exact = leverage > 1 - _EXACT
-        scaled = resid / np.maximum(1 - leverage, _EXACT) ** power
-        return np.where(exact, noise, scaled), basis[:, exact]
+            return _cluster_residuals(basis, resid, leverage, self.clusters, self.power)
+        return self.levered(resid, leverage, noise), basis[:, leverage > 1 - _EXACT]
+
+    def inflated(self, resid: Array, count: Array | int, absorbed: float) -> tuple[Array, Array]:
+        """Residuals of so many coefficients, with what is due to all rows alike; and the noise."""
+        rows = resid.shape[-1]
+        df_resid = rows - count - absorbed
+        factor = self.correction(rows, df_resid) * ((rows - count) / df_resid) ** self.power
+        return (resid.T * factor).T, (row_norms(resid) / np.sqrt(df_resid))[..., None]
+
+    def levered(self, resid: Array, leverage: Array, noise: Array) -> Array:
+        """Residuals with what is due to each row; the noise stands in for one fitted exactly."""
+        scaled = resid / np.maximum(1 - leverage, _EXACT) ** self.power
+        return np.where(leverage > 1 - _EXACT, noise, scaled)
 
     def scores(self, directions: Array, resid: Array) -> Array:
         """A root with a column for each row of the data, or for each cluster."""
@@ -89,11 +98,11 @@ class Covariance:
         if self.clusters is not None:
             scores = self.scores(directions, resid)
             return matrix_root(scores @ scores.T)
-        meat = np.zeros((len(directions), len(directions)))
-        for part in chunks(len(resid)):
-            scores = directions[:, part] * resid[part]
-            meat += scores @ scores.T
-        return matrix_root(meat)
+        return matrix_root(weighted_gram(directions, resid**2))
+
+
+def _leverage(basis: Array) -> Array:
+    return np.einsum("ij,ij->j", basis, basis)
 
 
 def _cluster_residuals(
@@ -170,9 +179,10 @@ def regression_estimates(
     robust, df = covariance.kind != "nonrobust", covariance.df(regression.df_resid - absorbed)
     if not robust and only is None and first_step is None:
         return Estimates(coef, loading * np.sqrt(regression.residual_squares / df), df)
+    if covariance.clusters is None and only is None and first_step is None:
+        return _in_one_pass(regression, covariance, absorbed)
     basis = regression.basis
-    leverage = np.einsum("ij,ij->j", basis, basis) if robust else None
-    resid, unseen = covariance.residuals(basis, regression.resid, absorbed, leverage)
+    resid, unseen = covariance.residuals(basis, regression.resid, absorbed)
     directions, mixer = basis, loading
     if only is not None:
         loading, coef = loading[[only]], coef[[only]]
@@ -190,15 +200,40 @@ def regression_estimates(
         root = covariance.scores(directions, resid)
     else:
         root = mixer @ covariance.root(basis, resid)
-    if leverage is None:
+    if not robust:
         return Estimates(coef, root, df)
     if covariance.clusters is not None:
         return Estimates(coef, root, df, Influence(loading, basis, covariance.clusters, unseen))
+    return Estimates(coef, root, df, _influence(regression, loading, _leverage(basis), resid))
+
+
+def _in_one_pass(regression: Regression, covariance: Covariance, absorbed: float) -> Estimates:
+    """The robust covariance of independent rows, which never needs the whole basis at once."""
+    loading = regression.to_coef
+    resid, noise = covariance.inflated(regression.resid, len(loading), absorbed)
+    leverage = np.empty(len(resid))
+
+    def meat(part: slice) -> Array:
+        basis = regression.basis_on(part)
+        leverage[part] = _leverage(basis)
+        resid[part] = covariance.levered(resid[part], leverage[part], noise)
+        scores = basis * resid[part]
+        return scores @ scores.T
+
+    root = loading @ matrix_root(sum_over_rows(meat, len(resid), len(loading)))
+    influence = _influence(regression, loading, leverage, resid)
+    return Estimates(regression.coef, root, regression.df_resid - absorbed, influence)
+
+
+def _influence(regression: Regression, loading: Array, leverage: Array, resid: Array) -> Influence:
+    """The influence of independent rows."""
+    rows: Array | slice = slice(None)
     if len(resid) > _INFLUENTIAL_ROWS:
-        basis = basis[:, np.argpartition(leverage, -_INFLUENTIAL_ROWS)[-_INFLUENTIAL_ROWS:]]
+        rows = np.argpartition(leverage, -_INFLUENTIAL_ROWS)[-_INFLUENTIAL_ROWS:]
+    unseen = regression.basis_on(np.flatnonzero(leverage > 1 - _EXACT))
     squares = resid * resid
-    skewness = float(ratio(squares @ resid * np.sqrt(len(resid)), squares.sum() ** 1.5))
-    return Estimates(coef, root, df, Influence(loading, basis, None, unseen, skewness))
+    skewness = float(ratio(np.mean(squares * resid), squares.mean() ** 1.5))
+    return Influence(loading, regression.basis_on(rows), None, unseen, skewness)
 
 
 def _two_step_root(directions: Array, resid: Array, first: FirstStep, compress: bool) -> Array:

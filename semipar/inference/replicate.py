@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from semipar.errors import SemiparError, check_count
+from semipar.passes import thread_pools
 
 Task = Callable[[np.random.Generator], Any]
 
@@ -60,12 +60,5 @@ def replicate(
 
 def _run(task: Task, seed: int, number: int) -> tuple[int, Any]:
     # The number of BLAS threads changes the order of sums, and so the last digits.
-    with _thread_pools().limit(limits=1):
+    with thread_pools().limit(limits=1):
         return number, task(np.random.default_rng([seed, number]))
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -74,10 +74,12 @@ class SeriesModel:
 class SeriesRegression:
     """A layout fitted to a sample. It holds large arrays, so fits keep its ``model`` instead."""
 
-    def __init__(self, sample: Sample, layout: Layout) -> None:
+    def __init__(self, sample: Sample, layout: Layout, known: Array | None = None) -> None:
         self.sample, self.layout = sample, layout
         blocks = layout.blocks(sample.linear.matrix, sample.indexes)
-        self.regression = Regression(blocks, sample.response, sample.weights, layout.intercept)
+        self.regression = Regression(
+            blocks, sample.response, sample.weights, layout.intercept, known
+        )
         self.values = dict(zip(layout.bases, blocks, strict=False))
 
     @classmethod
@@ -114,7 +116,8 @@ class SeriesRegression:
         if bases == self.layout.bases:
             return self
         try:
-            return SeriesRegression(self.sample, replace(self.layout, bases=bases))
+            layout = replace(self.layout, bases=bases)
+            return SeriesRegression(self.sample, layout, self.regression.products)
         except CollinearError:
             return self
 

@@ -347,7 +347,7 @@ class Results(Coefficients):
         fit, shown_at = self._fit, self._shown
         plain = None
         if fit.sample.smooths or fit.lasso:
-            plain = plain_least_squares(fit.sample)
+            plain = plain_least_squares(fit)
         if plain is not None:
             # The Mills ratio, numbered after the columns, has no least squares twin.
             plain = np.insert(plain, -1, np.nan)[self._columns[shown_at]]

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from semipar.arrays import Array, group_sums
+from semipar.passes import row_wise
 from semipar.smoothers.bases import thinned
 
 #: A curve with intervals gets this many times the degrees of freedom that predict best, because
@@ -90,7 +91,7 @@ class Pool:
         codes = np.zeros(len(index), dtype=np.intp)
         for values in index.T:
             edges = thinned(np.unique(values), cells)
-            codes = codes * len(edges) + np.searchsorted(edges, values)
+            codes = codes * len(edges) + row_wise(edges.searchsorted, values)
         return cls.of_cells(index, columns, weights, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
 
     @classmethod

@@ -13,6 +13,7 @@ from scipy import sparse, special
 from scipy.interpolate import BSpline
 
 from semipar.arrays import Array, ratio
+from semipar.passes import row_wise
 from semipar.solvers.probit import mills
 
 
@@ -60,7 +61,9 @@ class BSplines(Basis):
         if len(points) * self.size < 100_000:
             identity = np.eye(self.size + 1)
             return BSpline.construct_fast(self.knots, identity, self.degree)(points)[:, 1:]
-        return BSpline.design_matrix(points, self.knots, self.degree).toarray(order="F")[:, 1:]
+        # Allowing extrapolation spares a slow check of the range.
+        found = BSpline.design_matrix(points, self.knots, self.degree, extrapolate=True)
+        return found.toarray(order="F")[:, 1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,8 +180,11 @@ class Mills(Basis):
 
     def __call__(self, index: Array) -> Array:
         """The functions' values, also beyond the range of the data."""
-        powers = (special.ndtr(index) ** power for power in range(1, self._count))
-        return np.hstack([mills(index), *powers])
+        values = [mills(index[:, 0])]
+        if self._count > 1:
+            chance = row_wise(special.ndtr, index[:, 0])
+            values += [chance**power for power in range(1, self._count)]
+        return np.array(values).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,8 +248,7 @@ class Expansion:
 
     def __call__(self, index: Array) -> Array:
         """The values at an index."""
-        parts = np.array_split(index, 1 + len(index) // 50_000)
-        return np.concatenate([self.basis(part) @ self.coef for part in parts]) + self.level
+        return row_wise(lambda part: self.basis(part) @ self.coef + self.level, index)
 
 
 def slope(function: Callable[[Array], Array], points: Array, low: float, high: float) -> Array:

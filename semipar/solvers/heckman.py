@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.passes import sum_over_rows
+from semipar.solvers.least_squares import weighted_gram
 from semipar.solvers.newton import Ascent, maximise
-from semipar.solvers.probit import derivatives, log_cdf_and_mills, weighted_gram
+from semipar.solvers.probit import derivatives, log_cdf_and_mills, probit_terms
 
 #: atanh(rho) beyond which rho counts as 1: it is then within 3e-7.
 BOUNDARY = 8.0
@@ -35,10 +37,22 @@ class Likelihood:
 
     def __call__(self, point: Array) -> tuple[float, Array, Array]:
         """The log-likelihood, its gradient and the information."""
-        count, weights = len(self.unseen), self.seen_weights
+        first, second = slice(len(self.unseen)), slice(len(self.unseen), -2)
+        loglik, gradient, information = sum_over_rows(
+            partial(self._seen_terms, point), len(self.response), len(self.seen)
+        )
+        information[second, second] += self._outcome_gram * np.exp(-2 * point[-2])
+        unseen = probit_terms(self.unseen, self.unseen_signs, self.unseen_weights, point[first])
+        gradient[first] += unseen[1]
+        information[first, first] += unseen[2]
+        return loglik + unseen[0], gradient, information
+
+    def _seen_terms(self, point: Array, rows: slice) -> tuple[float, Array, Array]:
+        """The same for some seen rows, but for the information of least squares."""
+        count, seen, weights = len(self.unseen), self.seen[:, rows], self.seen_weights[rows]
         first, second = slice(count), slice(count, -2)
         sigma, cosh, sinh = np.exp(point[-2]), np.cosh(point[-1]), np.sinh(point[-1])
-        error, tilted, turn = self._parts(point)
+        error, tilted, turn = self._parts(point, rows)
         log_cdf, ratio = log_cdf_and_mills(tilted)
         curvature = np.clip(ratio * (ratio + tilted), 0, 1) * weights
         pull, weighted_error = ratio * weights, error * weights
@@ -47,13 +61,12 @@ class Likelihood:
             [cosh, -sinh / sigma, -sinh, 1.0], [count, len(point) - count - 2, 1, 1]
         )
         extra = np.array([error, turn])
-        sums = self.seen @ np.array([pull, weighted_error, curvature * error, curvature * turn]).T
+        sums = seen @ np.array([pull, weighted_error, curvature * error, curvature * turn]).T
         information = np.empty((len(point), len(point)))
-        information[:-2, :-2] = weighted_gram(self.seen, curvature)
+        information[:-2, :-2] = weighted_gram(seen, curvature)
         information[:-2, -2:], information[-2:, -2:] = sums[:, 2:], extra * curvature @ extra.T
         information *= factors * factors[:, None]
         squares, pulled = weighted_error @ error, extra @ pull
-        information[second, second] += self._outcome_gram / sigma**2
         information[first, -1] -= sinh * sums[first, 0]
         information[second, -2] += (2 * sums[count:, 1] - sinh * sums[count:, 0]) / sigma
         information[second, -1] += cosh * sums[count:, 0] / sigma
@@ -66,16 +79,12 @@ class Likelihood:
         loglik = (
             weights @ log_cdf - squares / 2 - weights.sum() * (point[-2] + np.log(2 * np.pi) / 2)
         )
-
-        log_cdf, slope, curvature = derivatives(point[first] @ self.unseen, self.unseen_signs)
-        gradient[first] += self.unseen @ (slope * self.unseen_weights)
-        information[first, first] += weighted_gram(self.unseen, curvature * self.unseen_weights)
-        return loglik + self.unseen_weights @ log_cdf, gradient, information
+        return loglik, gradient, information
 
     def scores(self, point: Array) -> tuple[Array, Array]:
         """Each row's weighted score, for the seen and for the unseen rows."""
         count = len(self.unseen)
-        error, tilted, turn = self._parts(point)
+        error, tilted, turn = self._parts(point, slice(None))
         ratio = log_cdf_and_mills(tilted)[1]
         rest = error - ratio * np.sinh(point[-1])
         seen = np.vstack(
@@ -95,11 +104,11 @@ class Likelihood:
         second = self.unseen[:, unseen], self.unseen_signs[unseen], self.unseen_weights[unseen]
         return Likelihood(*first, *second)
 
-    def _parts(self, point: Array) -> tuple[Array, Array, Array]:
+    def _parts(self, point: Array, rows: slice) -> tuple[Array, Array, Array]:
         """The standardised error, the index given it, and that index's slope in atanh rho."""
-        count = len(self.unseen)
-        index = point[:count] @ self.seen[:count]
-        error = (self.response - point[count:-2] @ self.seen[count:]) / np.exp(point[-2])
+        count, seen = len(self.unseen), self.seen[:, rows]
+        index = point[:count] @ seen[:count]
+        error = (self.response[rows] - point[count:-2] @ seen[count:]) / np.exp(point[-2])
         cosh, sinh = np.cosh(point[-1]), np.sinh(point[-1])
         return error, index * cosh + error * sinh, index * sinh + error * cosh
 

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.linalg import lapack
 
 from semipar.arrays import Array, chunks, ratio, row_norms, weighted_mean
 from semipar.errors import IdentificationError
+from semipar.passes import fill_rows, is_one_part, sum_over_rows
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
 COLLINEAR = 3e-7
 #: Beyond this inflation of a coefficient's error, X'X has lost digits that users would see.
 _CHOLESKY_LIMIT = 1e3
+#: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
+_BAND = 48
+_ROWS_FOR_CENTRE = 4096
 
 
 class CollinearError(IdentificationError):
@@ -32,7 +37,8 @@ class Regression:
     """Least squares of a response on a constant and blocks of columns.
 
     Columns are centred and scaled inside, so units do not matter. ``coef`` has the constant
-    first, and ``resid`` and ``basis`` are multiplied by the root of the weights.
+    first, and ``resid`` and ``basis`` are multiplied by the root of the weights. ``known`` is the
+    ``products`` of an earlier regression with the same last block, response and weights.
     """
 
     def __init__(
@@ -41,6 +47,7 @@ class Regression:
         response: Array,
         weights: Array | None = None,
         intercept: bool = True,
+        known: Array | None = None,
     ) -> None:
         count = intercept + sum(block.shape[1] for block in blocks)
         if count >= len(response):
@@ -48,61 +55,110 @@ class Regression:
                 f"The model needs {count:,} coefficients, but has only {len(response):,} rows. "
                 "Use fewer terms, a smaller df, or a penalty."
             )
-        rows, means = _stack([*blocks, response[:, None]], weights, intercept)
-        gram = rows @ rows.T
+        self.size = len(response)
+        self._stack = stack = _Stack([*blocks, response[:, None]], weights, intercept)
+        gram = stack.gram(known)
         lengths = np.sqrt(np.diag(gram))[:-1]
-        inverse, effects = _factor(rows, gram, lengths)
-        self._rows = rows[:-1]
+        inverse, effects = _factor(stack, gram, lengths)
         self._to_basis = inverse / lengths[:, None]
+        self._centred_coef = self._to_basis @ effects
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
-        self.coef = self._to_basis @ effects
-        self.resid = rows[-1] - self.coef @ self._rows
+        self.coef = self._centred_coef.copy()
         self.total_squares = float(gram[-1, -1])
+        #: The inner products among the last block's columns and the response.
+        self.products = gram[count - blocks[-1].shape[1] :, count - blocks[-1].shape[1] :]
         if intercept:
-            self.to_coef[0] -= means[:-1] @ self._to_basis
-            self.coef[0] += means[-1] - means[:-1] @ self.coef
+            self.total_squares -= float(effects[0]) ** 2
+            self.to_coef[0] -= stack.centres[:-1] @ self._to_basis
+            self.coef[0] += stack.centres[-1] - stack.centres[:-1] @ self.coef
 
     @property
     def df_resid(self) -> int:
         """Rows less coefficients."""
-        return len(self.resid) - len(self.coef)
+        return self.size - len(self.coef)
 
-    @property
+    @cached_property
+    def resid(self) -> Array:
+        """The response less the fit."""
+        combination = np.append(-self._centred_coef, 1.0)
+        return fill_rows(
+            lambda part: combination @ self._stack[part], np.empty(self.size), len(combination)
+        )
+
+    @cached_property
     def residual_squares(self) -> float:
         """The weighted residual sum of squares."""
-        return float(self.resid @ self.resid)
+        return float(row_norms(self.resid) ** 2)
 
     @cached_property
     def basis(self) -> Array:
-        """Orthonormal rows that span the columns. They take the columns' place in memory."""
-        for part in chunks(len(self.resid)):
-            self._rows[:, part] = self._to_basis.T @ self._rows[:, part]
-        return self._rows
+        """Orthonormal rows that span the columns."""
+        return fill_rows(self._orthonormal, np.empty((len(self.coef), self.size)))
+
+    def basis_on(self, rows: slice | Array) -> Array:
+        """The basis on some rows, without holding all of a large one."""
+        return self._orthonormal(rows) if self._stack.held is None else self.basis[:, rows]
 
     def residualise(self, rows: Array) -> Array:
         """What the columns leave of other, already weighted, rows."""
         return rows - (rows @ self.basis.T) @ self.basis
 
+    def _orthonormal(self, rows: slice | Array) -> Array:
+        columns = self._stack[rows]
+        basis = np.empty((len(self.coef), columns.shape[1]))
+        for band in chunks(len(basis), _BAND):
+            np.matmul(self._to_basis[: band.stop, band].T, columns[: band.stop], out=basis[band])
+        return basis
 
-def _stack(blocks: Sequence[Array], weights: Array | None, intercept: bool) -> tuple[Array, Array]:
-    """The centred and weighted columns as rows of one array, and their means."""
-    count = intercept + sum(block.shape[1] for block in blocks)
-    rows, means = np.empty((count, len(blocks[0]))), np.zeros(count)
-    rows[: int(intercept)] = 1.0
-    start = int(intercept)
-    for block in blocks:
-        stop = start + block.shape[1]
+
+class _Stack:
+    """A constant and blocks of columns, centred and weighted, as the rows of one array.
+
+    Unless it is small, it is made anew for each part of the data, which is as fast as reading it.
+    """
+
+    def __init__(self, blocks: Sequence[Array], weights: Array | None, intercept: bool) -> None:
+        self._blocks, self._root = blocks, None if weights is None else np.sqrt(weights)
+        self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
+        self.size, self.count = len(blocks[0]), self._starts[-1]
+        self.centres = np.zeros(self.count)
         if intercept:
-            means[start:stop] = weighted_mean(block, weights)
-        np.subtract(block.T, means[start:stop, None], out=rows[start:stop])
-        start = stop
-    if weights is not None:
-        rows *= np.sqrt(weights)
-    return rows, means
+            # The constant takes up what a mean of part of the rows leaves.
+            some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
+            share = None if weights is None else weights[some]
+            self.centres[1:] = np.concatenate(
+                [weighted_mean(block[some], share) for block in blocks]
+            )
+        self.held: Array | None = None
+        if is_one_part(self.size, self.count):
+            self.held = self[:]
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        if self.held is not None:
+            return self.held[:, rows]
+        parts = [block[rows].T for block in self._blocks]
+        stack = np.empty((self.count, parts[0].shape[1]))
+        stack[: self._starts[0]] = 1.0
+        for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
+            np.subtract(part, self.centres[start:stop, None], out=stack[start:stop])
+        if self._root is not None:
+            stack *= self._root[rows]
+        return stack
+
+    def gram(self, known: Array | None) -> Array:
+        """The inner products, given those of the last rows if they are known."""
+        new = self.count - (0 if known is None else len(known))
+
+        def products(part: slice) -> Array:
+            rows = self[part]
+            return rows[:new] @ rows.T
+
+        found = sum_over_rows(products, self.size, self.count)
+        return found if known is None else np.block([[found], [found[:, new:].T, known]])
 
 
-def _factor(rows: Array, gram: Array, lengths: Array) -> tuple[Array, Array]:
+def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     """The inverse triangle of the unit-length columns, and the response's coordinates."""
     if len(lengths) == 0:
         return np.empty((0, 0)), np.empty(0)
@@ -112,9 +168,9 @@ def _factor(rows: Array, gram: Array, lengths: Array) -> tuple[Array, Array]:
         inverse = lapack.dtrtri(triangle)[0]
         if np.abs(inverse).max() < _CHOLESKY_LIMIT:
             return inverse, (gram[-1, :-1] * scale) @ inverse
-    triangle = np.empty((0, len(rows)))
-    for part in chunks(rows.shape[1], max(4096, 4 * len(rows))):
-        triangle = np.linalg.qr(np.vstack([triangle, rows[:, part].T]), mode="r")
+    triangle = np.empty((0, stack.count))
+    for part in chunks(stack.size, max(4096, 4 * stack.count)):
+        triangle = np.linalg.qr(np.vstack([triangle, stack[part].T]), mode="r")
     effects, triangle = triangle[:-1, -1], triangle[:-1, :-1] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(_partners(triangle))
@@ -163,6 +219,16 @@ def gather_stack(columns: Array, strengths: Array) -> Array:
     places = np.arange(len(owner)) - np.cumsum(counts)[owner] + stack.shape[1]
     stack[owner, places] = columns[column]
     return stack
+
+
+def weighted_gram(columns: Array, weights: Array) -> Array:
+    """X'WX for columns held as rows."""
+
+    def products(part: slice) -> Array:
+        scaled = columns[:, part] * np.sqrt(weights[part])
+        return scaled @ scaled.T
+
+    return sum_over_rows(products, len(weights), len(columns))
 
 
 def matrix_root(square: Array) -> Array:

@@ -1,11 +1,15 @@
 """The probit likelihood, its maximum, and its Lasso."""
 
+from functools import partial
+
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks
+from semipar.arrays import Array
 from semipar.errors import ConvergenceError
+from semipar.passes import row_wise, sum_over_rows
 from semipar.solvers.lasso import Lasso
+from semipar.solvers.least_squares import weighted_gram
 from semipar.solvers.newton import Ascent, maximise
 
 #: The duality gap, of the likelihood's quadratic model, that ends a fit.
@@ -26,7 +30,7 @@ def log_cdf_and_mills(index: Array) -> tuple[Array, Array]:
 
 def mills(index: Array) -> Array:
     """The inverse Mills ratio φ/Φ."""
-    return log_cdf_and_mills(index)[1]
+    return row_wise(lambda part: log_cdf_and_mills(part)[1], index)
 
 
 def derivatives(index: Array, signs: Array) -> tuple[Array, Array, Array]:
@@ -36,27 +40,25 @@ def derivatives(index: Array, signs: Array) -> tuple[Array, Array, Array]:
     return log_cdf, signs * ratio, np.clip(ratio * (ratio + signed), 0.0, 1.0)
 
 
-def weighted_gram(columns: Array, weights: Array) -> Array:
-    """X'WX for columns held as rows."""
-    gram = np.zeros((len(columns), len(columns)))
-    for part in chunks(len(weights)):
-        scaled = columns[:, part] * np.sqrt(weights[part])
-        gram += scaled @ scaled.T
-    return gram
+def probit_terms(
+    columns: Array, signs: Array, weights: Array, coef: Array
+) -> tuple[float, Array, Array]:
+    """The log-likelihood, its gradient and the information.
+
+    ``signs`` is 1 for selected rows and -1 for the others.
+    """
+
+    def terms(part: slice) -> tuple[Array, Array, Array]:
+        some, weight = columns[:, part], weights[part]
+        loglik, slope, curvature = derivatives(coef @ some, signs[part])
+        return weight @ loglik, some @ (weight * slope), weighted_gram(some, weight * curvature)
+
+    return sum_over_rows(terms, len(signs), len(columns))
 
 
 def maximise_probit(columns: Array, signs: Array, weights: Array, start: Array) -> Ascent:
-    """Maximum likelihood; ``signs`` is 1 for selected rows and -1 for the others."""
-
-    def objective(coef: Array) -> tuple[float, Array, Array]:
-        loglik, slope, curvature = derivatives(coef @ columns, signs)
-        return (
-            float(weights @ loglik),
-            columns @ (weights * slope),
-            weighted_gram(columns, weights * curvature),
-        )
-
-    return maximise(objective, start)
+    """Maximum likelihood."""
+    return maximise(partial(probit_terms, columns, signs, weights), start)
 
 
 class ProbitLasso:

@@ -1,0 +1,90 @@
+"""Passes over many rows: in parts that fit the cache, on as many threads as BLAS may use."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, reduce
+from operator import add
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from semipar.arrays import Array, chunks
+
+#: The numbers in one part.
+_PART = 2**18
+#: On wider parts the products outweigh all else, and BLAS shares those out well by itself.
+_WIDE = 512
+#: More threads would mostly wait for the interpreter.
+_MOST_THREADS = 8
+#: The temporaries of work on single columns count as this width.
+_VECTORS = 8
+_LIMIT_LOCK = Lock()
+
+
+def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
+    """Add up what ``work`` returns for each part of the rows: an array, a tuple of them, or None.
+
+    ``width`` is roughly how many numbers it handles for each row. It may write to its own rows of
+    an array, but to nothing else that is shared.
+    """
+    if is_one_part(rows, width):
+        return work(slice(0, rows))
+    parts, errors = list(chunks(rows, _part_rows(width))), np.geterr()
+
+    def share(some: Iterable[slice]) -> Any:
+        with np.errstate(**errors):  # Each thread has its own.
+            return reduce(_add, map(work, some))
+
+    count = min(len(parts) // 2, _MOST_THREADS) if width <= _WIDE else 1
+    if count > 1:
+        allowed = [pool["num_threads"] for pool in thread_pools().select(user_api="blas").info()]
+        count = min(count, min(allowed, default=1))
+    if count == 1:
+        return share(parts)
+    ends = np.arange(count + 1) * len(parts) // count
+    with _LIMIT_LOCK, thread_pools().limit(limits=1), ThreadPoolExecutor(count) as threads:
+        shares = (parts[ends[at] : ends[at + 1]] for at in range(count))
+        return reduce(_add, threads.map(share, shares))
+
+
+def fill_rows(work: Callable[[slice], Array], out: Array, width: int | None = None) -> Array:
+    """Fill the last axis of ``out``, which runs over the rows, with what ``work`` returns."""
+
+    def fill(part: slice) -> None:
+        out[..., part] = work(part)
+
+    sum_over_rows(fill, out.shape[-1], width or int(np.prod(out.shape[:-1])))
+    return out
+
+
+def row_wise(function: Callable[[Array], Array], values: Array) -> Array:
+    """Apply a function that treats each of the values, or each of their rows, on its own."""
+    if is_one_part(len(values), _VECTORS):
+        return function(values)
+    first = function(values[:1])
+    out = np.empty((*first.shape[1:], len(values)), first.dtype)
+    return fill_rows(lambda part: function(values[part]).T, out, _VECTORS + first.size).T
+
+
+def is_one_part(rows: int, width: int) -> bool:
+    """Whether so many rows are too few to be worth splitting."""
+    return rows <= 2 * _part_rows(width)
+
+
+def _part_rows(width: int) -> int:
+    return max(_PART // max(width, _VECTORS), 2048)
+
+
+def _add(total: Any, more: Any) -> Any:
+    if isinstance(total, tuple):
+        return tuple(map(add, total, more))
+    return None if total is None else total + more
+
+
+@cache
+def thread_pools() -> Any:
+    """The thread pools of the libraries that are loaded."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

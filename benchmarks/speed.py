@@ -16,7 +16,8 @@ from semipar.report.table import number
 from semipar.simulate import GregoryMammenWahl, monte_carlo
 from semipar.smoothers import BY_NAME, Lipschitz
 from semipar.solvers.lasso import Lasso
-from semipar.solvers.probit import ProbitLasso, derivatives
+from semipar.solvers.probit import derivatives
+from semipar.solvers.probit_lasso import ProbitLasso
 
 #: The largest duality gap along a path, as a share of the response's variance.
 GAP = 1e-6

@@ -12,7 +12,8 @@ import semipar
 from semipar.smoothers import Convex, KernelRidge, Lipschitz, Monotone
 from semipar.solvers import descent_kernels, lasso, lipschitz_kernels
 from semipar.solvers.lasso import Lasso
-from semipar.solvers.probit import ProbitLasso, log_cdf_and_mills
+from semipar.solvers.probit import log_cdf_and_mills
+from semipar.solvers.probit_lasso import ProbitLasso
 
 
 def solve(objective, constraints=()):
@@ -108,6 +109,38 @@ def test_probit_lasso_is_optimal(generator, level):
     assert_allclose((columns @ slope)[coef != 0], level * np.sign(coef[coef != 0]), rtol=1e-5)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("count", "rows"), [(120, 4000), (300, 100)])
+def test_probit_lasso_stays_optimal_as_penalties_change(generator, count, rows, intercept):
+    columns, weights = correlated(generator, count, rows), generator.uniform(0.5, 2, rows)
+    columns[7] = columns[0] + 1e-4 * columns[7]
+    signs = np.sign(0.4 + columns[0] - columns[1] + generator.standard_normal(rows))
+    solver = ProbitLasso(columns, signs, weights, intercept)
+    for level in [*np.geomspace(0.4, 1 / np.sqrt(rows), 25), 0.2, 5.0, 0.1]:
+        penalties = level * generator.uniform(0.9, 1.1, count)
+        coef = solver.solve(penalties)
+        index = signs * (solver.level + coef @ columns)
+        slope = signs * stats.norm.pdf(index) / stats.norm.cdf(index) * weights / weights.sum()
+        assert abs(slope.sum()) < 1e-8 if intercept else solver.level == 0
+        pull = columns @ slope / penalties
+        assert abs(pull).max() <= 1 + 1e-5
+        assert_allclose(pull[coef != 0], np.sign(coef[coef != 0]), rtol=1e-5)
+
+
+def test_a_group_path_is_optimal_beyond_single_precision(generator):
+    blocks = generator.standard_normal((40, 90, 4))
+    blocks[1] = blocks[0] + 1e-2 * blocks[1]
+    columns = np.linalg.qr(blocks)[0].transpose(0, 2, 1).reshape(160, 90) * np.sqrt(90)
+    target = columns[:10].sum(axis=0) + generator.standard_normal(90)
+    levels = np.geomspace(2, 0.05, 12)
+    path = lasso.Lasso(columns, np.full(40, 4)).path(target, np.ones(40), levels, 1e-12)
+    scores = ((target - path @ columns) @ columns.T / 90 / levels[:, None]).reshape(12, 40, 4)
+    pulls, active = np.linalg.norm(scores, axis=2), path.reshape(12, 40, 4).any(axis=2)
+    assert active[-1].sum() > 10
+    assert pulls.max() < 1 + 1e-9
+    assert_allclose(pulls[active], 1, rtol=1e-9)
+
+
 def test_probit_tails():
     index = np.array([-1e4, -40.0, -10.0, 0.0, 40.0])
     log_cdf, ratio = log_cdf_and_mills(index)
@@ -171,4 +204,7 @@ def test_kernels_compile_for_one_layout_only():
         descent_kernels.duality_gaps,
         lipschitz_kernels.bounded_steps,
     )
-    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
+    for kernel in kernels:
+        # Only a path of groups may add a second one, for its Gram matrix in single precision.
+        assert [str(first.dtype) for first, *_ in kernel.signatures].count("float32") <= 1
+        assert sum(str(first.dtype) != "float32" for first, *_ in kernel.signatures) == 1

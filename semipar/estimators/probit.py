@@ -16,7 +16,8 @@ from semipar.penalty.plugin import Plugin, plugin_level
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.bases import Expansion, slope
 from semipar.solvers.least_squares import matrix_root
-from semipar.solvers.probit import ProbitLasso, derivatives, maximise_probit
+from semipar.solvers.probit import derivatives, maximise_probit
+from semipar.solvers.probit_lasso import ProbitLasso
 
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9

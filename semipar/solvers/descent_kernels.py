@@ -54,24 +54,35 @@ def duality_gaps(
 
 
 @_kernel
-def _sweep(gram: Array, starts: Array, penalties: Array, coef: Array, correlation: Array) -> None:
-    responses, width = coef.shape
+def _sweep(
+    gram: Array, starts: Array, penalties: Array, coef: Array, correlation: Array, moves: Array
+) -> None:
+    """Update each group once.
+
+    Memory is the limit, so only the lower triangle is read: a group first catches up with the
+    moves before it, and then passes its own move back.
+    """
+    responses = len(coef)
     for group in range(len(penalties)):
         start, stop = starts[group], starts[group + 1]
         curvature, size = gram[start, start], 0.0
-        for response in range(responses):
-            for column in range(start, stop):
+        for column in range(start, stop):
+            for response in range(responses):
+                missed = 0.0
+                for other in range(start):
+                    missed += gram[column, other] * moves[response, other]
+                correlation[response, column] -= missed
                 size += (correlation[response, column] + curvature * coef[response, column]) ** 2
         size = np.sqrt(size)
         shrink = (1 - penalties[group] / size) / curvature if size > penalties[group] else 0.0
         for column in range(start, stop):
             for response in range(responses):
                 old = coef[response, column]
-                new = shrink * (correlation[response, column] + curvature * old)
-                if new != old:
-                    coef[response, column] = new
-                    for other in range(width):
-                        correlation[response, other] -= (new - old) * gram[column, other]
+                coef[response, column] = shrink * (correlation[response, column] + curvature * old)
+                move = moves[response, column] = coef[response, column] - old
+                if move != 0:
+                    for other in range(column + 1):
+                        correlation[response, other] -= move * gram[column, other]
 
 
 @_kernel
@@ -138,7 +149,7 @@ def _descend(
         _copy(flat, history[0])
         objective = 0.0
         for step in range(_MEMORY):
-            _sweep(gram, starts, penalties, state[0], state[1])
+            _sweep(gram, starts, penalties, state[0], state[1], trial[0])
             _copy(flat, history[step + 1])
             now = loss + _loss_change(first, flat)
             objective, gap = _assess(starts, penalties, state[0], state[1], now, pull)
@@ -166,7 +177,7 @@ def descend_all(
 ) -> Array:
     """Update each problem's ``coef`` on its working set, and say which ones converged there.
 
-    ``cached`` lists the groups whose columns ``gram`` holds, in its order.
+    ``cached`` lists the groups whose columns the lower triangle of ``gram`` holds, in its order.
     """
     converged = np.empty(len(loss), np.bool_)
     responses = coef.shape[1]
@@ -185,9 +196,9 @@ def descend_all(
                 groups += 1
         block, state = gram, np.empty((2, responses, width))
         if width < place:
-            block = np.empty((width, width))
+            block = np.empty((width, width), gram.dtype)
             for row in range(width):
-                for other in range(width):
+                for other in range(row + 1):
                     block[row, other] = gram[places[row], places[other]]
         for row in range(width):
             for response in range(responses):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from semipar.arrays import Array
+from semipar.arrays import NO_POSITIONS, Array
 from semipar.errors import ConvergenceError
+from semipar.solvers.gram import Gram
 from semipar.solvers.least_squares import matrix_root
 
 #: The duality gap that ends a fit, as a share of the response's mean square.
@@ -13,6 +14,8 @@ _MAX_ROUNDS = 300
 _CYCLES = 8
 #: A group joins the working set when its score reaches this share of its penalty.
 _NEARLY_ACTIVE = 0.95
+#: What stands for the loss in a likelihood's quadratic model: the variance of a scaled score.
+_UNIT_LOSS = np.ones(1)
 
 
 class Lasso:
@@ -24,6 +27,9 @@ class Lasso:
         X transposed. Within a group, columns must be orthogonal and equally long.
     sizes : array, optional
         The number of columns in each group; by default one, which is the Lasso.
+    precision : type
+        That of the Gram matrix, which only proposes steps: the gap that accepts them always comes
+        from residuals in double precision.
 
     Notes
     -----
@@ -31,15 +37,13 @@ class Lasso:
     later problems share them.
     """
 
-    def __init__(self, columns: Array, sizes: Array | None = None) -> None:
+    def __init__(self, columns: Array, sizes: Array | None = None, precision: type = float) -> None:
         self.columns = np.require(columns, float, "C")
         self.sizes = np.ones(len(columns), dtype=np.intp) if sizes is None else sizes
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.intp)
-        self._slots = np.full(len(columns), -1, dtype=np.intp)
-        #: The columns and the groups that the Gram matrix holds, in its order.
-        self._cached = self._groups = np.empty(0, dtype=np.intp)
-        self._rows = np.empty((0, columns.shape[1]))
-        self._gram = np.empty((0, 0))
+        self._gram = Gram(self.columns, 1 / columns.shape[1], precision)
+        #: The groups that the Gram matrix holds, in its order.
+        self._groups = NO_POSITIONS
 
     def solve(
         self,
@@ -70,13 +74,14 @@ class Lasso:
         self, target: Array, loadings: Array, levels: Array, tolerance: float = TOLERANCE
     ) -> Array:
         """Coefficients of one response, a row for each of some falling penalty levels."""
-        count, rows = self.columns.shape
-        if rows > 2 * count + 2:
-            columns, target = _compress(self.columns, target)
-            return Lasso(columns, self.sizes).path(target, loadings, levels, tolerance)
+        columns, count = self.columns, len(self.columns)
+        if len(target) > 2 * count + 2:
+            columns, target = _compress(columns, target)
+        # A path of groups ends up with a Gram matrix that is larger than the data.
+        solver = Lasso(columns, self.sizes, np.float32 if len(self.sizes) < count else float)
         targets, coefs = target[None, None], np.zeros((len(levels), count))
         coef = np.zeros((1, 1, count))
-        correlation, loss = self._residual_state(targets, coef)
+        correlation, loss = solver._residual_state(targets, coef)
         first, total, before = correlation.copy(), loss.copy(), correlation.copy()
         for step, level in enumerate(levels):
             latest = correlation.copy()
@@ -87,7 +92,7 @@ class Lasso:
                 correlation += ahead * (latest - before)
                 loss = total - np.vdot(first + correlation, coef)
             before = latest
-            self._converge(targets, level * loadings[None], coef, correlation, loss, tolerance)
+            solver._converge(targets, level * loadings[None], coef, correlation, loss, tolerance)
             coefs[step] = coef[0, 0]
         return coefs
 
@@ -126,13 +131,13 @@ class Lasso:
             pending = ~(gaps <= allowed)
             if not pending.any():
                 return
-            working = _working_sets(pull) & pending[:, None]
+            working = working_sets(pull) & pending[:, None]
             self._admit(working.any(axis=0))
             if len(pending) == 1 and working.sum() > 0.7 * len(self._groups):
                 working[0, self._groups] = True  # Sweeping a few idle groups beats copying.
-            cache = self._gram, self._groups, self.starts
+            cache = self._gram.lower, self._groups, self.starts
             converged = descend_all(
-                *cache, working, penalties, coef, correlation, loss, 0.3 * allowed, _CYCLES
+                *cache, working, penalties, coef, correlation, loss, 0.5 * allowed, _CYCLES
             )
             if coef.shape[1] == 1 and len(self.sizes) == len(self.columns):
                 for slow in np.flatnonzero(pending & ~converged):
@@ -145,58 +150,78 @@ class Lasso:
         )
 
     def _finish(self, target: Array, penalties: Array, coef: Array) -> None:
-        """Solve exactly for the present signs: sweeps crawl on nearly collinear columns."""
         active = np.flatnonzero(coef)
-        slots = self._slots[active]
-        gram, values = self._gram[np.ix_(slots, slots)], coef[active]
-        goal = self._rows[slots] @ target / len(target) - penalties[active] * np.sign(values)
-        while (free := np.flatnonzero(values)).size:
-            block = gram[free][:, free]
-            slope = goal[free] - block @ values[free]
-            block.flat[:: len(free) + 1] *= 1 + 1e-12
-            # numpy's solver: scipy's has its own threads, which would fight those of the products.
-            step = np.linalg.solve(block, slope)
-            overshoot = -step / values[free]
-            first = overshoot.argmax()
-            values[free] += step / max(overshoot[first], 1.0)
-            if overshoot[first] <= 1:
-                break
-            values[free[first]] = 0.0
-        coef[active] = values
+        active = active[np.argsort(self._gram.places[active])]
+        places = self._gram.places[active]
+        gram = _symmetric(self._gram.lower[places][:, places])
+        correlation = self._gram.rows[places] @ target / len(target) - gram @ coef[active]
+        coef[active] = _with_signs_fixed(gram, correlation, penalties[active], coef[active])
 
     def _residual_state(self, targets: Array, coef: Array) -> tuple[Array, Array]:
-        cached = coef[..., self._cached].reshape(targets.shape[0] * targets.shape[1], -1)
-        resid = targets - (cached @ self._rows[: len(self._cached)]).reshape(targets.shape)
+        fitted = self._gram.combine(coef.reshape(-1, len(self.columns)))
+        resid = targets - fitted.reshape(targets.shape)
         return self.correlate(resid), _mean_square(resid)
 
     def _admit(self, groups: Array) -> None:
         """Extend the shared Gram matrix to the columns of some groups."""
-        groups = groups & (self._slots[self.starts[:-1]] < 0)
-        new = np.flatnonzero(
-            groups if len(groups) == len(self.columns) else groups.repeat(self.sizes)
-        )
-        old, total = len(self._cached), len(self._cached) + len(new)
-        if total == old:
-            return
-        if total > len(self._gram):
-            room = min(max(2 * total, 64), len(self.columns))
-            gram, rows = np.empty((room, room)), np.empty((room, self.columns.shape[1]))
-            gram[:old, :old], rows[:old] = self._gram[:old, :old], self._rows[:old]
-            self._gram, self._rows = gram, rows
-        self._rows[old:total] = self.columns[new]
-        products = self._rows[old:total] @ self._rows[:total].T / self.columns.shape[1]
-        self._gram[old:total, :total] = products
-        self._gram[:old, old:total] = products[:, :old].T
-        self._slots[new] = np.arange(old, total)
-        self._cached = np.concatenate([self._cached, new])
-        self._groups = np.concatenate([self._groups, np.flatnonzero(groups)])
+        groups = groups & (self._gram.places[self.starts[:-1]] < 0)
+        if groups.any():
+            single = len(groups) == len(self.columns)
+            self._gram.admit(np.flatnonzero(groups if single else groups.repeat(self.sizes)))
+            self._groups = np.concatenate([self._groups, np.flatnonzero(groups)])
+
+
+def quadratic_gap(correlation: Array, coef: Array, penalties: Array) -> tuple[float, Array]:
+    """The duality gap and the pulls of a likelihood's quadratic model."""
+    from semipar.solvers.descent_kernels import duality_gaps
+
+    pull, state = np.empty((1, len(coef))), (coef[None, None], correlation[None, None], _UNIT_LOSS)
+    return duality_gaps(np.arange(len(coef) + 1), penalties[None], *state, pull)[0], pull
+
+
+def minimise_quadratic(
+    lower: Array, correlation: Array, penalties: Array, start: Array, tolerance: float
+) -> Array:
+    """Approach the minimum of such a model, given its Gram matrix and correlations at a start."""
+    from semipar.solvers.descent_kernels import descend_all
+
+    coef, starts = start.copy(), np.arange(len(start) + 1)
+    problem = np.ones((1, len(start)), dtype=bool), penalties[None], coef[None, None]
+    state = correlation[None, None], _UNIT_LOSS
+    if descend_all(lower, starts[:-1], starts, *problem, *state, np.array([tolerance]), _CYCLES)[0]:
+        return coef
+    gram = _symmetric(lower)
+    return _with_signs_fixed(gram, correlation - gram @ (coef - start), penalties, coef)
+
+
+def _with_signs_fixed(gram: Array, correlation: Array, penalties: Array, start: Array) -> Array:
+    """Solve exactly for the present signs: sweeps crawl on nearly collinear columns."""
+    coef = start.copy()
+    while (free := np.flatnonzero(coef)).size:
+        block = gram[free]
+        slope = correlation[free] - block @ (coef - start) - penalties[free] * np.sign(coef[free])
+        block = block[:, free]
+        block.flat[:: len(free) + 1] *= 1 + 1e-12
+        # numpy's solver: scipy's has its own threads, which would fight those of the products.
+        step = np.linalg.solve(block, slope)
+        overshoot = -step / coef[free]
+        first = overshoot.argmax()
+        coef[free] += step / max(overshoot[first], 1.0)
+        if overshoot[first] <= 1:
+            break
+        coef[free[first]] = 0.0
+    return coef
+
+
+def _symmetric(lower: Array) -> Array:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
 def _mean_square(targets: Array) -> Array:
     return np.einsum("ijk,ijk->i", targets, targets) / targets.shape[-1]
 
 
-def _working_sets(pull: Array) -> Array:
+def working_sets(pull: Array) -> Array:
     """The active groups, and at most as many again of those that pull hardest."""
     working = pull > _NEARLY_ACTIVE
     room = 2 * np.isinf(pull).sum(axis=1) + 10

@@ -202,6 +202,12 @@ def orthonormal_stack(stack: Array, lengths: Array | None = None) -> Array:
     return stack
 
 
+def orthonormal_rows(rows: Array) -> Array:
+    """Gram-Schmidt on one set of rows, without those that depend on earlier ones."""
+    found = orthonormal_stack(rows[None].copy())[0]
+    return found[found.any(axis=1)]
+
+
 def project_stack(stack: Array, rows: Array) -> Array:
     """Project each row on its own set of orthonormal rows."""
     return ((stack @ rows[:, :, None]).transpose(0, 2, 1) @ stack)[:, 0]

@@ -8,7 +8,13 @@ import numpy as np
 
 from semipar.arrays import Array, group_sums, ratio, row_norms
 from semipar.errors import IdentificationError, SemiparError
-from semipar.inference.estimates import Estimates, Influence
+from semipar.inference.estimates import (
+    UNSEEN_SHARE,
+    Estimates,
+    Influence,
+    leverage_of,
+    satterthwaite_df,
+)
 from semipar.passes import sum_over_rows
 from semipar.solvers.least_squares import Regression, matrix_root, weighted_gram
 
@@ -71,7 +77,7 @@ class Covariance:
         resid, noise = self.inflated(resid, count, absorbed)
         if self.kind == "nonrobust":
             return np.full(rows, noise), np.empty((count, 0))
-        leverage = _leverage(basis)
+        leverage = leverage_of(basis)
         if self.clusters is not None:
             return _cluster_residuals(basis, resid, leverage, self.clusters, self.power)
         return self.levered(resid, leverage, noise), basis[:, leverage > 1 - _EXACT]
@@ -99,10 +105,6 @@ class Covariance:
             scores = self.scores(directions, resid)
             return matrix_root(scores @ scores.T)
         return matrix_root(weighted_gram(directions, resid**2))
-
-
-def _leverage(basis: Array) -> Array:
-    return np.einsum("ij,ij->j", basis, basis)
 
 
 def _cluster_residuals(
@@ -204,7 +206,38 @@ def regression_estimates(
         return Estimates(coef, root, df)
     if covariance.clusters is not None:
         return Estimates(coef, root, df, Influence(loading, basis, covariance.clusters, unseen))
-    return Estimates(coef, root, df, _influence(regression, loading, _leverage(basis), resid))
+    return Estimates(coef, root, df, _influence(regression, loading, leverage_of(basis), resid))
+
+
+def last_coordinates(
+    covariance: Covariance, shared: Array, stacks: Array, resid: Array, absorbed: float
+) -> tuple[Array, Array]:
+    """Roots and degrees of freedom of the last coordinate in each of many regressions.
+
+    Each has an orthonormal basis of the shared rows and its own stack, which zeros may pad.
+    """
+    directions, real = stacks[:, -1], row_norms(stacks) > 0
+    if covariance.clusters is not None:
+        parts = []
+        for stack, rows, errors in zip(stacks, real, resid, strict=True):
+            basis = np.vstack([shared, stack[rows]])
+            scaled, unseen = covariance.residuals(basis, errors, absorbed)
+            last = np.eye(1, len(basis), len(basis) - 1)
+            influence = Influence(last, basis, covariance.clusters, unseen)
+            root, df = covariance.scores(stack[-1:], scaled), covariance.cluster_count - 1
+            parts.append(covariance.reported(Estimates(np.zeros(1), root, df, influence)))
+        found = Estimates.stack(parts)
+        return found.root, np.asarray(found.df)
+    used = len(shared) + real.sum(axis=1)
+    df_resid = resid.shape[1] - used - absorbed
+    resid, noise = covariance.inflated(resid, used, absorbed)
+    if covariance.kind == "nonrobust":
+        return directions * noise, df_resid
+    leverage, shares = leverage_of(shared) + leverage_of(stacks), directions**2
+    roots = directions * covariance.levered(resid, leverage, noise)
+    roots[(shares * (leverage > 1 - _EXACT)).sum(axis=1) > UNSEEN_SHARE] = np.nan
+    own = covariance.kind == "HC2"
+    return roots, satterthwaite_df(shares, leverage, used, df_resid) if own else df_resid
 
 
 def _in_one_pass(regression: Regression, covariance: Covariance, absorbed: float) -> Estimates:
@@ -215,7 +248,7 @@ def _in_one_pass(regression: Regression, covariance: Covariance, absorbed: float
 
     def meat(part: slice) -> Array:
         basis = regression.basis_on(part)
-        leverage[part] = _leverage(basis)
+        leverage[part] = leverage_of(basis)
         resid[part] = covariance.levered(resid[part], leverage[part], noise)
         scores = basis * resid[part]
         return scores @ scores.T

@@ -11,7 +11,7 @@ from semipar.arrays import Array, chunks, ratio
 from semipar.inference.estimates import Estimates, Test, critical_value
 from semipar.smoothers.bases import Basis, Expansion, OnProbability, slope, thinned
 from semipar.smoothers.series import Spline, bias_curve_size, usual_size
-from semipar.solvers.least_squares import orthonormal_stack
+from semipar.solvers.least_squares import orthonormal_rows
 
 _BAND_DRAWS = 10_000
 _LANDMARKS = 1000
@@ -88,11 +88,11 @@ class SeriesCurve:
         """Test that the curve is zero, or linear, by its inner products with some probes."""
         points = self.landmarks
         values = self.basis.dense(points)
-        null = np.column_stack([np.ones(len(points)), points - points.mean(axis=0)])
-        null = _orthonormal(null[:, :1] if hypothesis == "zero" else null)
-        probes = _orthonormal(np.column_stack([null[:, 0], self._probes(points, values)]))
+        null = np.vstack([np.ones(len(points)), (points - points.mean(axis=0)).T])
+        null = orthonormal_rows(null[:1] if hypothesis == "zero" else null)
+        probes = orthonormal_rows(np.vstack([null[0], self._probes(points, values).T]))
         # Keep the probes that every curve of the null hypothesis is orthogonal to.
-        contrasts = (probes @ np.linalg.svd(probes.T @ null)[0][:, null.shape[1] :]).T @ values
+        contrasts = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes @ values
         if not len(contrasts):
             return Test(np.nan, np.nan, 0, np.nan)
         return self.estimates.combine(contrasts).small_sample_wald()
@@ -111,8 +111,3 @@ class SeriesCurve:
             np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in points.T]) * 1.0
         )
         return Spline(degree=1).first_basis(ranks, ceil(0.7 * min(size, usual)))(ranks)
-
-
-def _orthonormal(columns: Array) -> Array:
-    rows = orthonormal_stack(columns.T[None].copy())[0]
-    return rows[rows.any(axis=1)].T

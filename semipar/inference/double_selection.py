@@ -6,15 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
-from semipar.inference.covariance import Covariance, regression_estimates
-from semipar.inference.estimates import Estimates, Influence
+from semipar.inference.covariance import Covariance, last_coordinates, regression_estimates
+from semipar.inference.estimates import Estimates
 from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample
 from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series
-from semipar.solvers.least_squares import gather_stack, orthonormal_stack, project_stack
+from semipar.solvers.least_squares import (
+    gather_stack,
+    orthonormal_rows,
+    orthonormal_stack,
+    project_stack,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,7 @@ class DoubleSelection:
         if (columns < 0).any():
             parts, order = [self._intercept()], [np.array([-1])]
         plugin = Plugin(self.projected.columns, self.sample.clusters)
-        shared = self._span_of(self.support)
+        shared = orthonormal_rows(self.projected.columns[self.support])
         for own, nodewise in plugin.nodewise(columns[columns >= 0]):
             inside = self.support[own]
             if not inside.all():
@@ -64,7 +69,8 @@ class DoubleSelection:
             order += [own[~inside], own[inside]]
             for column, mask in zip(own[inside], nodewise[inside], strict=True):
                 others = self.support & (np.arange(len(mask)) != column)
-                parts.append(self._batch(np.array([column]), mask[None], self._span_of(others)))
+                fixed = orthonormal_rows(self.projected.columns[others])
+                parts.append(self._batch(np.array([column]), mask[None], fixed))
         found = np.concatenate(order)
         return Estimates.stack(parts).take(np.argsort(found)[places])
 
@@ -85,10 +91,6 @@ class DoubleSelection:
         )
         return selection.regression(place)
 
-    def _span_of(self, support: Array) -> Array:
-        rows = orthonormal_stack(self.projected.columns[support][None])[0]
-        return rows[rows.any(axis=1)]
-
     def _batch(self, own: Array, nodewise: Array, fixed: Array) -> Estimates:
         projected, covariance = self.projected, self.covariance
         targets = projected.columns[own]
@@ -102,25 +104,18 @@ class DoubleSelection:
         resid = response - project_stack(stack, np.broadcast_to(response, targets.shape))
         # The last row of each stack is what its controls leave of the column, with length one.
         gain = ratio(np.ones(len(own)), np.einsum("ij,ij->i", stack[:, -1], targets))
-        weights = stack[:, -1] * (gain / projected.spread[own])[:, None]
         base = np.vstack([projected.span, fixed])
-        coef = np.where(gain != 0, weights @ response, np.nan)
-        roots = covariance.scores(np.full(weights.shape, np.nan), response)
-        df = np.ones(len(own))
-        for at in np.flatnonzero(gain):
-            basis = np.vstack([base, stack[at, stack[at].any(axis=1)]])
-            df_resid = self.sample.size - len(basis) - projected.absorbed
-            if df_resid < 1:
-                coef[at] = np.nan
-                continue
-            scaled, unseen = covariance.residuals(basis, resid[at], projected.absorbed)
-            root = covariance.scores(weights[[at]], scaled)
-            loading = (np.arange(len(basis)) == len(basis) - 1)[None] * 1.0
-            influence = Influence(loading, basis, covariance.clusters, unseen)
-            found = covariance.reported(
-                Estimates(coef[[at]], root, covariance.df(df_resid), influence)
+        room = self.sample.size - len(base) - stack.any(axis=2).sum(axis=1) - projected.absorbed
+        known = (gain != 0) & (room >= 1)
+        coef, df = np.full(len(own), np.nan), np.ones(len(own))
+        roots = covariance.scores(np.full(targets.shape, np.nan), response)
+        if known.any():
+            found = last_coordinates(
+                covariance, base, stack[known], resid[known], projected.absorbed
             )
-            roots[at], df[at] = found.known_root[0], np.min(found.df)
+            unit = (gain / projected.spread[own])[known]
+            coef[known] = stack[known, -1] @ response * unit
+            roots[known], df[known] = found[0] * unit[:, None], found[1]
         return Estimates(coef, roots, df)
 
     def _intercept(self) -> Estimates:

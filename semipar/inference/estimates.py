@@ -11,7 +11,7 @@ from semipar.arrays import Array, group_sums, ratio, row_norms
 
 #: An estimate has no robust standard error if more than this share of its variance comes from
 #: rows or clusters that the model fits exactly.
-_UNSEEN_SHARE = 0.01
+UNSEEN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Estimates:
             return self.root
         loading = self.influence.loading
         share = ratio(row_norms(loading @ self.influence.unseen), row_norms(loading)) ** 2
-        return np.where(share[:, None] > _UNSEEN_SHARE, np.nan, self.root)
+        return np.where(share[:, None] > UNSEEN_SHARE, np.nan, self.root)
 
     @cached_property
     def se(self) -> Array:
@@ -140,11 +140,9 @@ class Estimates:
                 np.ones(len(shares)), row_norms(group_sums(shares, self.influence.clusters)) ** 2
             )
             return replace(self, df=np.clip(df - 1, 1, self.df))
-        # A few rows that share a coefficient lose one of their degrees of freedom to it.
-        leverage = np.einsum("ij,ij->j", self.influence.directions, self.influence.directions)
-        heavy = leverage > max(0.1, 2 * leverage.mean())
-        spread = shares**2 @ (1 / (1 - np.minimum(leverage, 0.5) * heavy))
-        return replace(self, df=np.maximum(self._reduced_df(spread), 1))
+        directions = self.influence.directions
+        df = satterthwaite_df(shares, leverage_of(directions), len(directions), self.df)
+        return replace(self, df=df)
 
     def wald(self, null: Array | float = 0.0) -> Test:
         """The usual test that all estimates equal the null."""
@@ -166,18 +164,11 @@ class Estimates:
         if clusters is not None:
             shares, ranks = group_sums(shares, clusters), np.bincount(clusters).clip(1, count)
         spread = shares**2 @ (1 + 1 / ranks) / (count * (count + 1))
-        df = float(self._reduced_df(spread))
+        used = 0 if clusters is not None else len(self.influence.directions)
+        df = float(_reduced_df(spread, used, self.df))
         if df <= count - 0.5:
             return Test(np.nan, np.nan, count, np.nan)
         return Test.of_wald(wald * (df - count + 1) / df, count, df - count + 1)
-
-    def _reduced_df(self, spread: Array) -> Array:
-        assert self.influence is not None
-        if self.influence.clusters is not None:
-            return 1 / np.maximum(spread, 1 / self.df)
-        # Residuals are correlated too, which matters once the columns are many.
-        lost = 1 / self.df - 1 / (self.df + len(self.influence.directions))
-        return 1 / np.maximum(spread + lost, 1 / self.df)
 
     def _wald(self, root: Array, null: Array | float) -> tuple[float, int]:
         count, scale = len(self.coef), row_norms(root)
@@ -187,6 +178,25 @@ class Estimates:
         if spreads[-1] < 1e-7 * spreads[0]:
             return np.nan, count
         return float(np.sum((((self.coef - null) / scale) @ directions / spreads) ** 2)), count
+
+
+def leverage_of(basis: Array) -> Array:
+    """Each row's leverage under an orthonormal basis, or under each of several."""
+    return np.einsum("...ij,...ij->...j", basis, basis)
+
+
+def satterthwaite_df(shares: Array, leverage: Array, used: Array | int, df: Array | float) -> Array:
+    """The degrees of freedom of estimates, from each independent row's share in their variance."""
+    # A few rows that share a coefficient lose one of their degrees of freedom to it.
+    heavy = leverage > np.maximum(0.1, 2 * leverage.mean(axis=-1, keepdims=True))
+    inflation = 1 / (1 - np.minimum(leverage, 0.5) * heavy)
+    spread = np.einsum("...i,...i,...i->...", shares, shares, inflation)
+    return np.maximum(_reduced_df(spread, used, df), 1)
+
+
+def _reduced_df(spread: Array, used: Array | int, df: Array | float) -> Array:
+    # Residuals are correlated too, which matters once the coefficients used are many.
+    return 1 / np.maximum(spread + 1 / df - 1 / (df + used), 1 / df)
 
 
 def critical_value(alpha: float, df: Array | float) -> Array:

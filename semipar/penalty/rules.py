@@ -10,7 +10,7 @@ from semipar.arrays import Array, canonical_order, fold_numbers, ratio
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
 from semipar.penalty.plugin import Plugin
 from semipar.solvers.lasso import Lasso
-from semipar.solvers.least_squares import orthonormal_stack
+from semipar.solvers.least_squares import orthonormal_rows
 
 FOLDS = 10
 RULE_NAMES = {
@@ -88,7 +88,7 @@ class LassoStep:
         self._focus, self._clusters = focus, clusters
         self._columns, self._target = self._standard, response
         if focus.any():
-            fixed = orthonormal_stack(self._standard[focus][None])[0]
+            fixed = orthonormal_rows(self._standard[focus])
             self._columns = self._standard - (self._standard @ fixed.T) @ fixed
             self._columns[focus] = 0.0
             self._target = response - (fixed @ response) @ fixed

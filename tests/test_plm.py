@@ -205,3 +205,60 @@ def test_datasets(name, rows):
     assert isinstance(semipar.datasets.load(name), pd.DataFrame)
     assert len(semipar.datasets.load(name)) == rows
     assert str(rows) in semipar.datasets.describe(name)
+
+
+@pytest.mark.parametrize("cluster", [None, "firm"])
+def test_a_predicted_interval_does_not_depend_on_the_other_rows(cluster):
+    data = with_groups(partially_linear())
+    data["rare"] = np.arange(len(data)) % 97 == 0
+    result = semipar.plm("y ~ x0 + rare | s(g)", data, cluster=cluster)
+    alone = result.get_prediction(data[:3]).summary_frame()
+    among = result.get_prediction(pd.concat([data] * 60)).summary_frame()
+    assert_allclose(among[:3], alone)
+    assert_allclose(among[-len(data) :][:3], alone)
+    assert (alone["mean_ci_upper"] - alone["mean"]).iloc[0] > 2.3 * alone["mean_se"].iloc[0]
+
+
+@pytest.mark.parametrize("clusters", [12, 3000])
+def test_a_prediction_has_the_interval_of_the_same_coefficient(clusters):
+    data = partially_linear(rows=6000).assign(firm=np.arange(6000) % clusters)
+    result = semipar.plm("y ~ x0 + x1", data, cluster="firm")
+    found = result.get_prediction({"x0": [0.0], "x1": [0.0]}).conf_int().to_numpy()
+    # Beyond a thousand clusters, those of least leverage do not count for the degrees of freedom.
+    rtol = 1e-9 if clusters < 1000 else 1e-3
+    assert_allclose(np.ptp(found), np.ptp(result.conf_int().loc["Intercept"].to_numpy()), rtol=rtol)
+
+
+@pytest.mark.parametrize("argument", ["cluster", "weights"])
+def test_an_arrow_nan_in_clusters_or_weights_is_missing(argument):
+    pyarrow = pytest.importorskip("pyarrow")
+    data = partially_linear()
+    values = np.where(np.arange(len(data)) < 3, np.nan, 1.0 + np.arange(len(data)) % 30)
+    arrow = pd.arrays.ArrowExtensionArray(pyarrow.array(values, from_pandas=False))
+    plain, other = (
+        semipar.plm("y ~ x0 | s(g)", data.assign(v=column), **{argument: "v"})
+        for column in (values, arrow)
+    )
+    assert other.nobs == len(data) - 3
+    assert str(other) == str(plain)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "C(a) * C(b)",
+        "C(a) + C(a):C(b)",
+        "C(a):x0 + C(b)",
+        "C(a, Sum) * x0 + x0:x1 + C(b):x0:x1",
+        "C(a) * bs(x0, df=4) + C(b, Helmert)",
+    ],
+)
+def test_coded_terms_span_what_patsy_makes(generator, terms):
+    data = partially_linear().assign(
+        a=lambda d: generator.choice(list("pqr"), len(d)),
+        b=lambda d: generator.integers(0, 4, len(d)),
+    )
+    result, expected = semipar.plm(f"y ~ {terms}", data), smf.ols(f"y ~ {terms}", data).fit()
+    assert len(result.params) == len(expected.params)
+    assert_allclose(result.fittedvalues, expected.fittedvalues, atol=1e-9)
+    assert_allclose(result.predict(data[5:7]), expected.fittedvalues[5:7], atol=1e-9)

@@ -52,7 +52,7 @@ def fit_additive(
     free |= np.count_nonzero(~free) <= sample.size / 10
     focused = {s.place: bases[s.place] for s in sample.smooths if s.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
-    blocks, target = build_blocks(sample, bases, fixed.layout), fixed.regression.resid
+    blocks, target = build_blocks(sample, bases, fixed.regression), fixed.regression.resid
     plugin = plugin_group_lasso(blocks, target)
     lasso, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
 
@@ -135,7 +135,7 @@ def _linear_lasso(
     if not sample.linear.count:
         return np.empty(0)
     coef, rest, places = np.zeros(sample.linear.count), sample.response.copy(), list(bases)
-    for group in np.flatnonzero(lasso.active):
+    for group in np.flatnonzero(lasso.active).tolist():
         # A block is what the unpenalised terms leave of its columns, turned; undo the turn.
         if group < len(places):
             columns = bases[places[group]](sample.indexes[places[group]])
@@ -144,7 +144,7 @@ def _linear_lasso(
         left = fixed.regression.residualise(
             (columns - columns.mean(axis=0)).T * sample.root_weights
         )
-        own = np.repeat(np.arange(len(blocks.sizes)) == group, blocks.sizes)
+        own = blocks.mask(group)
         found = np.linalg.lstsq(left.T, lasso.coef[own] @ blocks.columns[own], rcond=1e-7)[0]
         rest -= columns @ found
         if group >= len(places):

@@ -118,7 +118,7 @@ class DebiasedCurves:
                 "are too many. Lower df, or raise nodewise_penalty."
             )
         weights = np.linalg.solve(system, instruments / lengths[:, None]) / lengths[:, None]
-        others = np.repeat(np.arange(len(self.blocks.sizes)) != group, self.blocks.sizes)
+        others = ~self.blocks.mask(group)
         coef = weights @ (controls.resid - (self.lasso.coef * others) @ self.blocks.columns)
         if self.options.variance == "corrected":
             weights = weights - self._through_lasso(weights, others)
@@ -189,9 +189,7 @@ class DebiasedCurves:
         noisy = curve.function(index) + resid
         if isinstance(smoother, Series):
             basis = smoother.grown_basis(smoother.first_basis(index), index, noisy, weights)
-            regression = Regression([basis(index)], noisy, weights)
-            root = self.selection.sample.root_weights[:, None]
-            operator = (regression.to_coef @ (regression.basis @ (values * root)))[1:]
+            operator = Regression([basis(index)], noisy, weights).coefficients_of(values)[1:]
             edf, tuning = float(basis.size), f"{basis.size} df"
         else:
             assert isinstance(smoother, LinearSmoother)

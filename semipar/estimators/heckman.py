@@ -97,7 +97,7 @@ def fit_heckman(sample: SelectedSample, method: str, cov_type: str) -> HeckmanFi
         raise DataError(
             "heckman adds the term 'inverse_mills' itself. Remove or rename the column."
         )
-    step = IndexStep(Probit.fit(sample.selection, cov_type), sample.observed)
+    step = IndexStep(Probit.fit(screen(sample.selection), cov_type), sample.observed)
     outcome = step.with_index(screen(sample.outcome))
     second = full_regression(outcome, {SELECTION_INDEX: Mills()})
     check_residuals(second)

@@ -45,19 +45,20 @@ def fit_plm(
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}
     projected = project(sample, smoother, bases)
-    plugin = _lasso_step(sample, projected).fit("plugin")
+    plugin, chosen = _lasso_step(sample, projected).fit("plugin"), None
     if smoother is series:
-        grown = _on(sample, bases, _support(sample, plugin)).grown(series).layout.bases
-        if grown != bases:
+        chosen = _on(sample, bases, _support(sample, plugin))
+        if (grown := chosen.grown(series).layout.bases) != bases:
             bases, projected = grown, project(sample, smoother, grown)
-            plugin = _lasso_step(sample, projected).fit("plugin")
+            plugin, chosen = _lasso_step(sample, projected).fit("plugin"), None
     support = _support(sample, plugin)
     absorbed = np.flatnonzero(projected.spread == 0).tolist()
     if absorbed:
         linear = sample.linear.leave_out(dict.fromkeys(absorbed, "is absorbed by the curve"))
         return fit_plm(replace(sample, linear=linear), smoother, penalty, cov_type, index_step)
     lasso = plugin if penalty == "plugin" else _lasso_step(sample, projected).fit(penalty)
-    chosen = _on(sample, bases, _support(sample, lasso))
+    if chosen is None or lasso is not plugin:
+        chosen = _on(sample, bases, _support(sample, lasso))
     fit = refitted(chosen, smoother, covariance, index_step)
     # Inference always uses the plug-in support: rules that aim at prediction select noise.
     in_index = np.isin(sample.linear.names, index_step.probit.names if index_step else ())

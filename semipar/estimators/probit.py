@@ -8,7 +8,7 @@ from scipy import special
 
 from semipar.arrays import Array, ratio
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
-from semipar.estimators.screening import full_regression, screen
+from semipar.estimators.screening import full_regression
 from semipar.inference.covariance import Covariance, FirstStep
 from semipar.inference.estimates import Estimates
 from semipar.inference.series_model import Layout, SeriesRegression
@@ -41,10 +41,10 @@ class Probit:
 
     @classmethod
     def fit(cls, sample: Sample, cov_type: str, support: Array | None = None) -> "Probit":
-        """Fit on all the columns that can be estimated, or on a support."""
+        """Fit a screened sample on all the columns that can be estimated, or on a support."""
         plain = replace(sample, weights=None)
         if support is None:
-            linear_fit = full_regression(screen(plain), {})
+            linear_fit = full_regression(plain, {})
         else:
             layout = Layout({}, support, sample.linear.intercept)
             linear_fit = SeriesRegression.on_independent(plain, layout)

@@ -69,7 +69,7 @@ def build_design(
 
     first = equations[0].read(frame, with_response=True)
     for name in filter(None, (weights, cluster)):
-        first.missing[name] = np.asarray(frame.column(name).isna())
+        first.missing[name] = frame.missing(name)
     rows = np.arange(len(frame))
     rows, dropped = _drop(rows, first.complete(rows), first.missing)
     weight_values = None

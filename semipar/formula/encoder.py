@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ class Reading:
         self.missing = {names[at]: np.isnan(self.block[at]) for at in self.suspect}
         factors = [factor for term in terms for factor in term if factor not in self.plain]
         rest = dict.fromkeys(name for factor in (*others, *factors) for name in factor.variables)
-        self.missing |= {name: _is_missing(frame.column(name)) for name in rest}
+        self.missing |= {name: frame.missing(name) for name in rest}
 
     def complete(self, rows: Array) -> Array:
         """Those of the rows that have every variable."""
@@ -52,13 +52,6 @@ def _is_plain(term: Term, frame: Frame) -> bool:
     factor = term[0]
     bare = len(term) == 1 and factor.expression is None and factor.levels is None
     return bare and frame.is_plain(factor.label)
-
-
-def _is_missing(column: pd.Series) -> Array:
-    # Arrow and nullable floats can hold a NaN that pandas does not count as missing.
-    if column.dtype.kind == "f":
-        return np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
-    return np.asarray(column.array.isna())
 
 
 class Encoder:
@@ -96,20 +89,23 @@ class Encoder:
         names: list[str] = []
         owners: list[int] = []
         for at, term in enumerate(self.terms):
-            names += coded[term][0] if term in coded else [_label(term)]
+            names += coded[term].names if term in coded else [_label(term)]
             owners += [at] * (len(names) - len(owners))
         self._name(names, owners)
         matrix = np.empty((len(names), len(rows)))
         starts = np.searchsorted(owners, np.arange(len(self.terms) + 1))
-        for term, start, stop in zip(self.terms, starts, starts[1:], strict=False):
+        for term, columns in zip(self.terms, np.split(matrix, starts[1:-1]), strict=True):
+            numbers = [values[f] for f in term if isinstance(values[f], np.ndarray)]
+            if term in coded:
+                # "clip" spares the copy that numpy makes in case of an error.
+                coded[term].table.take(coded[term].cases, axis=1, out=columns, mode="clip")
+            else:
+                columns[:] = numbers.pop(0)
             with np.errstate(over="ignore", invalid="ignore"):
-                matrix[start:stop] = (
-                    coded[term][1]
-                    if term in coded
-                    else reduce(np.multiply, [values[f] for f in term])
-                )
-            if len(term) > 1 and stop > start:
-                check_finite(matrix[start:stop].T, _label(term), frame, rows)
+                for factor_values in numbers:
+                    columns *= factor_values
+            if len(term) > 1 and len(columns):
+                check_finite(columns.T, _label(term), frame, rows)
         return matrix.T
 
     def _name(self, names: list[str], owners: list[int]) -> None:
@@ -118,8 +114,8 @@ class Encoder:
         _check_distinct([*names, "Intercept"])
         self.names, self.owners = names, owners
 
-    def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, tuple[list[str], Array]]:
-        """Names and columns of the terms that hold a category or several columns."""
+    def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, "_Coded"]:
+        """The terms that hold a category or several columns, with plain numbers set to one."""
 
         def numeric_part(term: Term) -> frozenset[Factor]:
             return frozenset(f for f in term if not isinstance(values.get(f), Category))
@@ -127,33 +123,60 @@ class Encoder:
         wanted = [t for t in self.terms if not all(isinstance(values[f], np.ndarray) for f in t)]
         # A category with one level is a constant column, which the estimator will name.
         coded = {
-            term: ([_label(term)], np.ones(rows))
+            term: _Coded([_label(term)], np.ones((1, 1)), np.zeros(rows, dtype=np.intp))
             for term in wanted
             if any(isinstance(values[f], Category) and _width(values[f]) < 2 for f in term)
         }
-        wanted = [term for term in wanted if term not in coded]
-        if not wanted:
+        cases = {t: _cases([values[f] for f in t], rows) for t in wanted if t not in coded}
+        if not cases:
             return coded
-        parts = {numeric_part(term) for term in wanted}
+        parts = {numeric_part(term) for term in cases}
         margins = [t for t in (*self._spanned, *self.terms) if frozenset(t) in parts]
-        terms = sorted(dict.fromkeys([*margins, *wanted]), key=len)
+        terms = sorted(dict.fromkeys([*margins, *cases]), key=len)
         _check_distinct([factor.label for factor in {f for term in terms for f in term}])
-        context = {f.label: _for_formulaic(values[f]) for term in terms for f in term}
+        # formulaic is slow on many rows, so it sees one row for each case of each term.
+        seen = np.unique(np.concatenate([examples for examples, _ in cases.values()]))
+        context = {f.label: _for_formulaic(values[f], seen) for term in terms for f in term}
         formula = Formula([_formulaic_term(term) for term in terms], _ordering="none")
         try:
             result = formula.get_model_matrix(
-                pd.DataFrame(index=range(rows)), context=context, output="numpy", na_action="ignore"
+                pd.DataFrame(index=range(len(seen))),
+                context=context,
+                output="numpy",
+                na_action="ignore",
             )
         except (FormulaicError, ValueError, TypeError, AttributeError, IndexError) as error:
-            terms_named = listing(map(_label, wanted))
+            terms_named = listing(map(_label, cases))
             raise FormulaError(f"The contrasts in {terms_named} cannot be made: {error}") from None
-        columns, start = np.asarray(result).T, 0
+        columns, start = np.asarray(result, dtype=float).T, 0
         for term, structure in zip(terms, result.model_spec.structure, strict=True):
             stop = start + len(structure.columns)
-            if term in wanted:
-                coded[term] = (list(structure.columns), columns[start:stop])
+            if term in cases:
+                examples, numbers = cases[term]
+                table = columns[start:stop, np.searchsorted(seen, examples)]
+                coded[term] = _Coded(list(structure.columns), table, numbers)
             start = stop
         return coded
+
+
+class _Coded(NamedTuple):
+    """A term's column names, those columns on each distinct case, and each row's case."""
+
+    names: list[str]
+    table: Array
+    cases: Array
+
+
+def _cases(factors: Sequence[Any], rows: int) -> tuple[Array, Array]:
+    """A row for each combination of a term's levels, and each row's combination."""
+    if any(isinstance(factor, dict) for factor in factors):
+        return np.arange(rows), np.arange(rows)
+    categories = [factor for factor in factors if isinstance(factor, Category)]
+    codes = np.ravel_multi_index([c.values.codes for c in categories], [*map(_width, categories)])
+    cases, distinct = pd.factorize(codes)
+    examples = np.empty(len(distinct), dtype=np.intp)
+    examples[cases] = np.arange(rows)
+    return examples, cases
 
 
 def _check_distinct(names: list[str]) -> None:
@@ -175,8 +198,12 @@ def _width(values: Any) -> int:
     return len(values) if isinstance(values, dict) else 1
 
 
-def _for_formulaic(values: Any) -> Any:
-    return C(pd.Series(values.values), values.contrasts) if isinstance(values, Category) else values
+def _for_formulaic(values: Any, rows: Array) -> Any:
+    if isinstance(values, Category):
+        return C(pd.Series(values.values[rows]), values.contrasts)
+    if isinstance(values, dict):
+        return {name: column[rows] for name, column in values.items()}
+    return np.ones(len(rows))
 
 
 def _formulaic_term(term: Term) -> types.Term:

@@ -226,7 +226,7 @@ def _is_dot(term: SmoothTerm) -> bool:
 def _can_be_curve(factor: Factor, frame: Frame) -> bool:
     column = frame.column(factor.variables[0])
     if not frame.is_plain(factor.variables[0]):
-        present = np.flatnonzero(column.notna().to_numpy())
+        present = np.flatnonzero(~frame.missing(factor.variables[0]))
         column = Cells(factor.label, column.iloc[present], frame, present).cleaned()
         if column.dtype != np.float64:
             return False

@@ -70,6 +70,14 @@ class Frame:
             return self._outside[name]
         return self.table.iloc[:, self._position(name)]
 
+    def missing(self, name: str) -> Array:
+        """A mask of a column's missing values."""
+        column = self.column(name)
+        # Arrow and nullable floats can hold a NaN that pandas does not count as missing.
+        if column.dtype.kind == "f":
+            return np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
+        return np.asarray(column.array.isna())
+
     def numbers(self, names: Sequence[str]) -> Array:
         """A copy of plain columns, one in each row of the result."""
         positions = np.array([self._position(name) for name in names], dtype=np.intp)

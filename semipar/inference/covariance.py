@@ -127,13 +127,22 @@ def _cluster_residuals(
     wanted = heavy if power else traces > 1 - _EXACT
     for size in np.unique(counts[wanted]):
         members = order[firsts[wanted & (counts == size), None] + np.arange(size)]
-        left, spreads, right = np.linalg.svd(basis.T[members], full_matrices=False)
+        left, spreads, right = _singular(basis.T[members])
         exact = spreads**2 > 1 - _EXACT
         gain = np.where(exact, 0.0, np.maximum(1 - spreads**2, _EXACT) ** -power - 1)
         along = np.einsum("gi,gik->gk", resid[members], left)
         adjusted[members] += np.einsum("gik,gk->gi", left, gain * along)
         unseen.append(right[exact].T)
     return adjusted, np.hstack(unseen)
+
+
+def _singular(blocks: Array) -> tuple[Array, Array, Array]:
+    """The singular value decomposition of each block; the small values need not be accurate."""
+    if blocks.shape[1] <= blocks.shape[2]:
+        return np.linalg.svd(blocks, full_matrices=False)
+    values, right = np.linalg.eigh(blocks.transpose(0, 2, 1) @ blocks)
+    spreads = np.sqrt(values * (values > 1e-14))
+    return blocks @ ratio(right, spreads[:, None]), spreads, right.transpose(0, 2, 1)
 
 
 class EarlierFit(Protocol):

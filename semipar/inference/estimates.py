@@ -8,10 +8,13 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, group_sums, ratio, row_norms
+from semipar.solvers.least_squares import matrix_root
 
 #: An estimate has no robust standard error if more than this share of its variance comes from
 #: rows or clusters that the model fits exactly.
 UNSEEN_SHARE = 0.01
+#: Further clusters, of less leverage, change an interval by about a thousandth at most.
+_MOST_CLUSTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,17 @@ class Influence:
     unseen: Array
     #: That of the residuals.
     skewness: float = 0.0
+
+    def condensed(self) -> "Influence":
+        """For many estimates: only the most influential clusters, in no more rows than needed."""
+        if self.clusters is None:
+            return self
+        groups = np.split(np.argsort(self.clusters), np.cumsum(np.bincount(self.clusters))[:-1])
+        traces = np.bincount(self.clusters, leverage_of(self.directions))
+        blocks = (self.directions[:, groups[at]] for at in np.argsort(traces)[-_MOST_CLUSTERS:])
+        roots = [matrix_root(b @ b.T) if b.shape[1] > len(b) else b for b in blocks]
+        clusters = np.repeat(np.arange(len(roots)), [root.shape[1] for root in roots])
+        return replace(self, directions=np.hstack(roots), clusters=clusters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +204,7 @@ def satterthwaite_df(shares: Array, leverage: Array, used: Array | int, df: Arra
     # A few rows that share a coefficient lose one of their degrees of freedom to it.
     heavy = leverage > np.maximum(0.1, 2 * leverage.mean(axis=-1, keepdims=True))
     inflation = 1 / (1 - np.minimum(leverage, 0.5) * heavy)
-    spread = np.einsum("...i,...i,...i->...", shares, shares, inflation)
+    spread = ((shares**2)[..., None, :] @ inflation[..., None])[..., 0, 0]
     return np.maximum(_reduced_df(spread, used, df), 1)
 
 

@@ -15,16 +15,16 @@ from semipar.sample import Sample
 from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series
 from semipar.solvers.blocks import Blocks
+from semipar.solvers.least_squares import Regression
 
 #: Nodewise controls, strongest first, are added while the columns stay under this share of rows.
 _MOST_COLUMNS = 0.8
 
 
-def build_blocks(sample: Sample, bases: Mapping[int, Basis], controls: Layout) -> Blocks:
+def build_blocks(sample: Sample, bases: Mapping[int, Basis], controls: Regression) -> Blocks:
     """A block for each curve and then for each linear column, orthogonal to the controls."""
-    regression = SeriesRegression(sample, controls).regression
     curves = (basis(sample.indexes[place]) for place, basis in bases.items())
-    return Blocks.build(curves, sample.linear.matrix, regression, sample.root_weights)
+    return Blocks.build(curves, sample.linear.matrix, controls, sample.root_weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,10 @@ class GroupSelection:
     @cached_property
     def blocks(self) -> Blocks:
         """All terms as centred orthonormal blocks."""
-        return self.shared_blocks or build_blocks(self.sample, self.bases, Layout({}, NO_POSITIONS))
+        if self.shared_blocks:
+            return self.shared_blocks
+        constant = SeriesRegression(self.sample, Layout({}, NO_POSITIONS)).regression
+        return build_blocks(self.sample, self.bases, constant)
 
     def regression(self, place: int) -> SeriesRegression:
         """The regression from which one curve is read, on a basis that undersmooths."""
@@ -69,7 +72,7 @@ class GroupSelection:
 
     def _controls(self, group: int) -> Layout:
         blocks, places = self.blocks, list(self.bases)
-        own = blocks.rows_of(np.arange(len(blocks.sizes)) == group)
+        own = blocks.columns[blocks.mask(group)]
         strength = nodewise_groups(blocks, own, group)
         bases, support = dict(self.outcome.bases), set(self.outcome.support.tolist())
         room = _MOST_COLUMNS * self.sample.size - self.outcome.linear.stop - len(own)

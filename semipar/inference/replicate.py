@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from semipar.errors import SemiparError, check_count
-from semipar.passes import thread_pools
+from semipar.passes import one_blas_thread, thread_pools
 
 Task = Callable[[np.random.Generator], Any]
 
@@ -60,5 +60,5 @@ def replicate(
 
 def _run(task: Task, seed: int, number: int) -> tuple[int, Any]:
     # The number of BLAS threads changes the order of sums, and so the last digits.
-    with thread_pools().limit(limits=1):
+    with one_blas_thread(), thread_pools().limit(limits=1):
         return number, task(np.random.default_rng([seed, number]))

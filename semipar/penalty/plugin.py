@@ -114,7 +114,11 @@ class Plugin:
 
     def nodewise(self, targets: Array) -> Iterator[tuple[Array, Array]]:
         """In batches, some columns and the masks of the other columns that predict each."""
-        for part in chunks(len(targets), int(np.clip(2**21 // self.columns.shape[1], 1, 100))):
+        count, rows = self.columns.shape
+        # A batch shares a Gram matrix of all that it selects, which must stay small.
+        for part in chunks(
+            len(targets), int(np.clip(2**21 // rows, 1, 100 if count > 500 else 500))
+        ):
             own = targets[part]
             yield own, self.fit(self.columns[own], own, tolerance=1e-8) != 0
 

@@ -1,13 +1,14 @@
 """Predictions with the uncertainty of their means."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array, chunks
 from semipar.inference.estimates import Estimates, critical_value
+from semipar.passes import sum_over_rows
 from semipar.results.coefficients import check_alpha
 
 
@@ -53,12 +54,19 @@ class Prediction:
     ) -> "Prediction":
         """Apply the delta method, a few rows at a time."""
         se, df = np.empty((2, len(points.complete)))
-        for rows in chunks(len(se), 1000):
+        estimates = replace(
+            estimates, influence=estimates.influence and estimates.influence.condensed()
+        )
+
+        def fill(rows: slice) -> None:
             moves = gradient(*points.part(rows))
-            found = estimates.take(slice(moves.shape[1])).combine(moves)
-            # Each point's own degrees of freedom cost a pass over the influential rows.
-            found = found.with_own_df() if len(se) <= 10_000 else found
-            se[rows], df[rows] = found.se, found.df
+            used = estimates.take(slice(moves.shape[1]))
+            for some in chunks(len(moves), 128):  # Each meets thousands of influential rows.
+                found = used.combine(moves[some]).with_own_df()
+                se[rows][some], df[rows][some] = found.se, found.df
+
+        if len(se):
+            sum_over_rows(fill, len(se), 128)
         return cls(mean, points.spread(np.where(inside, se, np.nan)), points.spread(df))
 
     @property

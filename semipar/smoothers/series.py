@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg import lapack
 
-from semipar.arrays import Array, root_of
+from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError, check_choice, check_count
 from semipar.smoothers.base import UNDERSMOOTHING, Pool, Projection, Smoother, aicc
 from semipar.smoothers.bases import (
@@ -156,8 +156,7 @@ class Series(Smoother):
             raise IdentificationError(
                 "The basis is too large for these values. Lower df."
             ) from None
-        root = root_of(weights, len(index))[:, None]
-        coef = regression.to_coef @ (regression.basis @ (columns * root))
+        coef = regression.coefficients_of(columns)
         function, count = Expansion(basis, coef[1:], coef[0]), columns.shape[1]
         tuning = [f"{basis.size} df"] * count
         return Projection(function, function(index), np.full(count, basis.size + 1.0), tuning)

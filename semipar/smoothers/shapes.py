@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from semipar.arrays import Array, root_of, row_norms
+from semipar.passes import one_blas_thread
 from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Basis, BSplines, Expansion, Grid
 from semipar.solvers.cone import Cone
@@ -86,6 +87,7 @@ class Convex(Smoother):
 
     can_bootstrap: ClassVar[bool] = True
 
+    @one_blas_thread()  # numpy and scipy take turns here.
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Project each column on both cones, and keep the nearer."""
         fitter = ShapeFitter(index, weights)

@@ -40,6 +40,10 @@ class Blocks:
         """A group Lasso on these blocks. Each caller gets its own, so threads share no state."""
         return Lasso(self.columns, self.sizes)
 
+    def mask(self, group: int) -> Array:
+        """Which columns belong to a group."""
+        return np.repeat(np.arange(len(self.sizes)) == group, self.sizes)
+
     def rows_of(self, groups: Array) -> Array:
         """The columns of the groups that a mask marks."""
         return self.columns[np.repeat(groups, self.sizes)]

@@ -225,9 +225,10 @@ def working_sets(pull: Array) -> Array:
     """The active groups, and at most as many again of those that pull hardest."""
     working = pull > _NEARLY_ACTIVE
     room = 2 * np.isinf(pull).sum(axis=1) + 10
-    for crowded in np.flatnonzero(working.sum(axis=1) > room):
-        weakest = np.partition(pull[crowded], -room[crowded])[-room[crowded]]
-        working[crowded] = pull[crowded] >= weakest
+    crowded = np.flatnonzero(working.sum(axis=1) > room)
+    if crowded.size:
+        weakest = np.sort(pull[crowded])[np.arange(len(crowded)), -room[crowded]]
+        working[crowded] = pull[crowded] >= weakest[:, None]
     return working
 
 

@@ -1,15 +1,17 @@
 """Weighted least squares that is fast when it can be and careful when it must be."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from semipar.arrays import Array, chunks, ratio, row_norms, weighted_mean
 from semipar.errors import IdentificationError
-from semipar.passes import fill_rows, is_one_part, sum_over_rows
+from semipar.passes import fill_rows, is_one_part, one_blas_thread, sum_over_rows
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
@@ -100,6 +102,13 @@ class Regression:
         """The basis on some rows, without holding all of a large one."""
         return self._orthonormal(rows) if self._stack.held is None else self.basis[:, rows]
 
+    def coefficients_of(self, responses: Array) -> Array:
+        """The coefficients for each of some other responses, which are columns and unweighted."""
+        root = self._stack.root
+        return self.to_coef @ (
+            self.basis @ (responses if root is None else responses * root[:, None])
+        )
+
     def residualise(self, rows: Array) -> Array:
         """What the columns leave of other, already weighted, rows."""
         return rows - (rows @ self.basis.T) @ self.basis
@@ -119,7 +128,7 @@ class _Stack:
     """
 
     def __init__(self, blocks: Sequence[Array], weights: Array | None, intercept: bool) -> None:
-        self._blocks, self._root = blocks, None if weights is None else np.sqrt(weights)
+        self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
         self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
         self.size, self.count = len(blocks[0]), self._starts[-1]
         self.centres = np.zeros(self.count)
@@ -142,8 +151,8 @@ class _Stack:
         stack[: self._starts[0]] = 1.0
         for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
             np.subtract(part, self.centres[start:stop, None], out=stack[start:stop])
-        if self._root is not None:
-            stack *= self._root[rows]
+        if self.root is not None:
+            stack *= self.root[rows]
         return stack
 
     def gram(self, known: Array | None) -> Array:
@@ -163,9 +172,9 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     if len(lengths) == 0:
         return np.empty((0, 0)), np.empty(0)
     scale = ratio(np.ones(len(lengths)), lengths)
-    triangle, failed = lapack.dpotrf(gram[:-1, :-1] * scale * scale[:, None])
+    triangle, failed = _lapack("dpotrf", gram[:-1, :-1] * scale * scale[:, None])
     if not failed:
-        inverse = lapack.dtrtri(triangle)[0]
+        inverse = _lapack("dtrtri", triangle)[0]
         if np.abs(inverse).max() < _CHOLESKY_LIMIT:
             return inverse, (gram[-1, :-1] * scale) @ inverse
     triangle = np.empty((0, stack.count))
@@ -174,7 +183,13 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     effects, triangle = triangle[:-1, -1], triangle[:-1, :-1] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(_partners(triangle))
-    return lapack.dtrtri(triangle)[0], effects
+    return _lapack("dtrtri", triangle)[0], effects
+
+
+def _lapack(routine: str, square: Array, **options: int) -> Any:
+    """Call scipy's LAPACK without waking its threads, which it does from about 128 columns."""
+    with one_blas_thread() if len(square) > 100 else nullcontext():
+        return getattr(lapack, routine)(square, **options)
 
 
 def _partners(triangle: Array) -> dict[int, list[int]]:
@@ -242,7 +257,7 @@ def matrix_root(square: Array) -> Array:
     scale = np.sqrt(np.abs(np.diag(square)))
     if not scale.any():
         return np.zeros((len(square), 1))
-    triangle, order, rank, _ = lapack.dpstrf(ratio(square, scale * scale[:, None]), lower=1)
+    triangle, order, rank, _ = _lapack("dpstrf", ratio(square, scale * scale[:, None]), lower=1)
     root = np.empty((len(square), rank))
     root[order - 1] = np.tril(triangle)[:, :rank]
     return root * scale[:, None]

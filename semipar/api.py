@@ -88,7 +88,10 @@ def plm(
         return SelectionResults(design, fit.outcome, both, fit)
     recipe = partial(fit_plm, smoother=chosen, penalty=rule, cov_type=kind)
     if len(sample.smooths) > 1 and isinstance(chosen, Series):
-        rule = check_penalty(penalty, _GROUP_RULES)
+        if rule == "sqrt":
+            raise SemiparError(
+                'Several curves take penalty="plugin", "cv" or a number, not "sqrt".'
+            )
         recipe = partial(fit_additive, series=chosen, penalty=rule, cov_type=kind)
     return Results(design, recipe(sample), recipe)
 

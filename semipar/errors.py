@@ -1,6 +1,6 @@
 """The package's errors, and the phrases that they share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
@@ -32,10 +32,10 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:45]}...{text[-10:]}"
 
 
-def listing(items: Iterable[object], most: int = 6) -> str:
-    """Quote the first few items, and count the rest."""
+def listing(items: Iterable[object], most: int = 6, write: Callable[[Any], str] = shown) -> str:
+    """The first few items, quoted unless ``write`` says otherwise, and a count of the rest."""
     items = list(items)
-    head = ", ".join(shown(item) for item in items[:most])
+    head = ", ".join(map(write, items[:most]))
     return head if len(items) <= most else f"{head} and {len(items) - most:,} more"
 
 

@@ -126,6 +126,20 @@ class Sample:
         """The factor on each row that turns weighted least squares into ordinary."""
         return root_of(self.weights, self.size)
 
+    @property
+    def all_weights(self) -> Array:
+        """The weights, or ones."""
+        return np.ones(self.size) if self.weights is None else self.weights
+
+    @property
+    def signs(self) -> Array:
+        """For a selection equation: 1 for selected rows and -1 for the others."""
+        return 2 * self.response - 1
+
+    def without_index(self) -> "Sample":
+        """The sample without its curve in a selection index."""
+        return replace(self, smooths=tuple(s for s in self.smooths if s.place != SELECTION_INDEX))
+
     def smooth(self, place: int) -> Smooth:
         """The curve at a place."""
         return next(smooth for smooth in self.smooths if smooth.place == place)
@@ -147,7 +161,7 @@ class Sample:
         Counts become weights: copies of a row would look like signal to every rule that tunes.
         """
         rows = np.flatnonzero(counts)
-        weights = (counts * self.root_weights**2)[rows]
+        weights = (counts * self.all_weights)[rows]
         return replace(
             self,
             response=self.response[rows],

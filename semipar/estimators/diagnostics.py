@@ -105,8 +105,8 @@ def _no_selection(fit: SelectionFit) -> Test:
 
 def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     """Test a parabola in the probability of selection, added to the Mills ratio."""
-    step, sample = fit.step, fit.outcome.sample
-    sample = step.with_index(replace(sample, smooths=sample.smooths[:-1]))
+    step = fit.step
+    sample = step.with_index(fit.outcome.sample)
     layout = replace(others, bases={**others.bases, SELECTION_INDEX: Mills(3)})
     try:
         regression = SeriesRegression(sample, layout)

@@ -33,10 +33,10 @@ class Known:
     all: Estimates
 
     @classmethod
-    def of(cls, model: SeriesModel) -> "Known":
-        """The coefficients of a regression on all the linear columns."""
+    def of(cls, model: SeriesModel, *extra: int) -> "Known":
+        """The coefficients of a regression on all the linear columns, and any at ``extra``."""
         linear = model.layout.linear
-        positions = [*range(linear.start, linear.stop), *[0] * model.layout.intercept]
+        positions = [*range(linear.start, linear.stop), *extra, *[0] * model.layout.intercept]
         return cls(model.estimates.take(np.array(positions, dtype=np.intp)))
 
     def estimates(self, columns: Array) -> Estimates:

@@ -62,7 +62,7 @@ class Probit:
         start = regression.basis @ (
             level + fitted * np.sqrt(2 * np.pi) * np.exp(level**2 / 2).clip(0, 3)
         )
-        ascent = maximise_probit(regression.basis, _signs(sample), sample.root_weights**2, start)
+        ascent = maximise_probit(regression.basis, sample.signs, sample.all_weights, start)
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
             flat = directions[:, values < _FLAT]
@@ -91,15 +91,15 @@ class Probit:
     @cached_property
     def scores(self) -> Array:
         """Coefficients by rows: each row's influence; if nonrobust, its spread in the model."""
-        _, score, curvature = derivatives(self.index, _signs(self.sample))
-        weights, kind = self.sample.root_weights**2, self.covariance.kind
+        _, score, curvature = derivatives(self.index, self.sample.signs)
+        weights, kind = self.sample.all_weights, self.covariance.kind
         pulls = np.linalg.inv(self.information) @ self.basis
         if kind == "nonrobust":
             return self.to_coef @ pulls * np.sqrt(curvature)
         score = score * weights * self.covariance.correction(len(score), len(score) - len(pulls))
-        if kind in ("HC2", "HC3"):
+        if self.covariance.power:
             leverage = np.einsum("ij,ij->j", pulls, self.basis) * curvature * weights
-            score /= np.maximum(1 - leverage, 1e-8) ** (0.5 if kind == "HC2" else 1.0)
+            score = self.covariance.levered(score, leverage, score)
         return self.to_coef @ pulls * score
 
     @cached_property
@@ -116,10 +116,6 @@ class Probit:
         """The log-likelihood of a constant alone."""
         share = np.average(self.sample.response, weights=self.sample.weights)
         return float(self.sample.size * (share * np.log(share) + (1 - share) * np.log1p(-share)))
-
-
-def _signs(sample: Sample) -> Array:
-    return 2 * sample.response - 1
 
 
 def _separation(sample: Sample, layout: Layout, direction: Array) -> IdentificationError:
@@ -168,9 +164,9 @@ class IndexStep:
 
 
 def with_index(outcome: Sample, index: Array) -> Sample:
-    """The outcome equation with a curve in a selection index."""
+    """The outcome equation with a curve in a selection index, in place of any earlier one."""
     curve = Smooth("selection index", index[:, None], place=SELECTION_INDEX)
-    return replace(outcome, smooths=(*outcome.smooths, curve))
+    return replace(outcome, smooths=(*outcome.without_index().smooths, curve))
 
 
 def standardised(sample: Sample) -> tuple[Array, Array]:
@@ -184,7 +180,7 @@ def standardised(sample: Sample) -> tuple[Array, Array]:
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Program (11) on standardised columns: the intercept, then coefficients in their own units."""
     columns, spread = standardised(sample)
-    solver = ProbitLasso(columns, _signs(sample), sample.root_weights**2, sample.linear.intercept)
+    solver = ProbitLasso(columns, sample.signs, sample.all_weights, sample.linear.intercept)
     coef = ratio(solver.solve(np.full(len(columns), level)), spread)
     means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
     return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
@@ -192,15 +188,15 @@ def probit_lasso(sample: Sample, level: float) -> Array:
 
 def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
     """The probit refitted on the support of a plug-in Lasso; ``excluded`` masks the instruments."""
-    columns, weights = standardised(sample)[0], sample.root_weights**2
+    columns, weights = standardised(sample)[0], sample.all_weights
     plugin = Plugin(columns, sample.clusters)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
-    solver = ProbitLasso(columns, _signs(sample), weights, sample.linear.intercept)
+    solver = ProbitLasso(columns, sample.signs, weights, sample.linear.intercept)
     index, seen = np.full(sample.size, solver.level), [b""]
     support, probit = np.empty(0, dtype=np.intp), None
     for _ in range(15):
         # The score takes the residual's place in the loadings.
-        score = weights * derivatives(index, _signs(sample))[1]
+        score = weights * derivatives(index, sample.signs)[1]
         loadings = plugin.loadings(score[None], len(support))[0]
         found = np.flatnonzero(solver.solve(level * loadings, 1e-8))
         if found.tobytes() in seen:

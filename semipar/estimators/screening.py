@@ -42,9 +42,12 @@ def screen(sample: Sample) -> Sample:
         # With several variables, the surface absorbs functions of each.
         for values in smooth.index.T:
             found = functions_of(values, linear.matrix).tolist()
-            reason = f"is a function of {smooth.name}, so {smooth.label} absorbs it"
-            linear = linear.leave_out(dict.fromkeys(found, reason))
+            linear = linear.leave_out(dict.fromkeys(found, _absorbed_by(smooth)))
     return replace(sample, linear=linear)
+
+
+def _absorbed_by(smooth: Smooth) -> str:
+    return f"is a function of {smooth.name}, so {smooth.label} absorbs it"
 
 
 def functions_of(index: Array, columns: Array) -> Array:
@@ -116,9 +119,7 @@ def _screen_curves(sample: Sample) -> Sample:
                 min(ranks.tobytes(), (ranks.max() - ranks).tobytes()), smooth
             )
             if first is not smooth:
-                reasons[smooth.place] = (
-                    f"is a function of {first.name}, so {first.label} absorbs it"
-                )
+                reasons[smooth.place] = _absorbed_by(first)
     elif len(single) > 1:
         columns = np.hstack([smooth.index for smooth in single])
         for smooth in single:
@@ -126,8 +127,7 @@ def _screen_curves(sample: Sample) -> Sample:
                 functions_of(smooth.index[:, 0], columns) if smooth.place not in reasons else ()
             ):
                 if single[at] is not smooth:
-                    reason = f"is a function of {smooth.name}, so {smooth.label} absorbs it"
-                    reasons.setdefault(single[at].place, reason)
+                    reasons.setdefault(single[at].place, _absorbed_by(smooth))
     return sample.leave_out_curves(reasons) if reasons else sample
 
 

@@ -127,7 +127,7 @@ def _on_index(
 def _by_zhu(
     sample: SelectedSample, smoother: Smoother, cov_type: str, excluded: Array
 ) -> SelectionFit:
-    """The paper's Lasso estimates, beside the default's inference and predictions."""
+    """The paper's Lasso estimates, beside the inference and predictions of plug-in penalties."""
     selection = sample.selection
     count = selection.linear.count
     coef = probit_lasso(selection, np.sqrt(np.log(max(count, 2)) / selection.size))
@@ -140,16 +140,16 @@ def _by_zhu(
     index = coef[0] + selection.linear.matrix[sample.observed] @ coef[1:]
     outcome = with_index(sample.outcome, index)
     lasso = fit_plm(outcome, smoother, ZhuRule(selection.size, count, len(support)), cov_type)
-    default = _on_index(
+    plugin = _on_index(
         sample, plugin_probit(selection, cov_type, excluded), True, smoother, "plugin"
     )
     chosen = tuple(selection.linear.names[at] for at in support)
-    fit = default.outcome
+    fit = plugin.outcome
     if lasso.lasso is not None:
         found = dict(zip(lasso.sample.linear.names, lasso.lasso.coef, strict=True))
         coef = np.array([found.get(name, 0.0) for name in fit.sample.linear.names])
         fit = replace(fit, lasso=replace(lasso.lasso, coef=coef))
-    return replace(default, outcome=fit, chosen=chosen)
+    return replace(plugin, outcome=fit, chosen=chosen)
 
 
 def _check_exclusion(selection: Sample, sample: SelectedSample) -> None:
@@ -180,8 +180,8 @@ class _EachCoefficient:
         return Estimates.stack([self._one(column, mask | source.support) for column, mask in pairs])
 
     def _one(self, column: int, controls: Array) -> Estimates:
-        step, sample = self._step_with(self.fit.sample.linear.names[column]), self.fit.sample
-        sample = step.with_index(replace(sample, smooths=sample.smooths[:-1]))
+        step = self._step_with(self.fit.sample.linear.names[column])
+        sample = step.with_index(self.fit.sample)
         bases = dict(self.fit.refit.layout.bases)
         size = bases[SELECTION_INDEX].size
         bases[SELECTION_INDEX] = first_basis(sample.smooths[-1], series_for(self.smoother), size)

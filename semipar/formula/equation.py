@@ -182,8 +182,6 @@ class Equation:
         self, reading: Reading, rows: Array, places: Array
     ) -> tuple[Array, dict[int, Array]]:
         """The linear columns at some places, and the indexes, of new rows."""
-        if not len(rows):
-            return np.empty((0, len(places))), {}
         indexes = {at: index.values(reading.frame, rows) for at, index in enumerate(self.indexes)}
         matrix = self.encoder.matrix(reading, rows)
         return matrix if len(places) == matrix.shape[1] else matrix[:, places], indexes

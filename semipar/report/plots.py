@@ -127,7 +127,7 @@ def coefficients(ax: Any, models: Mapping[str, pd.DataFrame], level: float) -> A
     ax.set_ylim(max(len(terms), 1) - 0.5, -0.5)
     if len(models) > 1:
         _legend(ax, handles, list(models))
-    return _label(ax, f"estimate and {level:.0%} interval", "")
+    return _label(ax, f"estimate and {100 * level:g}% interval", "")
 
 
 def path(axes: Sequence[Any], coef: pd.DataFrame, error: pd.DataFrame, chosen: float) -> None:

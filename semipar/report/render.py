@@ -3,6 +3,7 @@
 import html
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -70,6 +71,20 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+
+class Summarised(ABC):
+    """A result that shows its summary when printed, and in a notebook."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The result as tables."""
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
 
 def _plain(text: str) -> str:

@@ -11,14 +11,14 @@ from semipar.arrays import Array, canonical_order
 from semipar.errors import ConvergenceError, SemiparError, check_choice
 from semipar.estimators.fit import Fit
 from semipar.inference.replicate import Failure, attempt, count_failures, replicate
-from semipar.report.render import Summary
+from semipar.report.render import Summarised, Summary
 from semipar.report.table import Table, number
 from semipar.results.coefficients import check_alpha
 from semipar.sample import Sample, SelectedSample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(Summarised):
     """Bootstrap replications of some coefficients.
 
     Attributes
@@ -66,12 +66,6 @@ class Bootstrap:
         return Summary(
             [Table(rows, header, title, notes=run_notes(self.failures, finished, self.requested))]
         )
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def run_notes(failures: Mapping[str, int], finished: int, requested: int) -> list[str]:

@@ -1,6 +1,6 @@
 """The part of every result that follows statsmodels: coefficients, intervals and tests."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from semipar.formula.constraints import read_hypothesis
 from semipar.formula.equation import normalised
 from semipar.inference.estimates import Estimates
 from semipar.report import plots
-from semipar.report.render import Summary
+from semipar.report.render import Summarised, Summary
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def tidy_frame(estimates: Estimates, index: Any, alpha: float) -> pd.DataFrame:
     return pd.DataFrame(np.column_stack([*columns, *estimates.interval(alpha)]), index, names)
 
 
-class Coefficients(ABC):
+class Coefficients(Summarised):
     """Named estimates. Every access hands out a new object, so nothing can change a result."""
 
     @property
@@ -214,9 +214,3 @@ class Coefficients(ABC):
                 "The notes of summary() say why."
             )
         return estimates, null
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

@@ -59,11 +59,7 @@ class Curve:
         at : array-like or frame, optional
             By default 100 points across the data.
         """
-        labels, index = self._points(at)
-        known, values = ~np.isnan(index).any(axis=1), np.full(len(index), np.nan)
-        if known.any():
-            values[known] = self._estimate(index[known])
-        return pd.Series(values, labels, name=self._smooth.label)
+        return self._values(*self._points(at))
 
     def conf_int(
         self, at: Any = None, alpha: float = 0.05, simultaneous: bool = False
@@ -87,7 +83,8 @@ class Curve:
         check_alpha(alpha)
         if simultaneous:
             alpha = self._fit.curve_errors(self._place).band_alpha(alpha)
-        return self._table(self.predict(at), self._points(at)[1], alpha, derivative=False)
+        labels, index = self._points(at)
+        return self._table(self._values(labels, index), index, alpha, derivative=False)
 
     def derivative(self, at: Any = None, alpha: float = 0.05) -> pd.DataFrame:
         """The slope of the curve in the units of ``at``, with pointwise intervals.
@@ -110,7 +107,7 @@ class Curve:
             points = self._variable_values(at)
             step = 1e-6 * np.where(points == 0, self._raw[self._variable].std(), np.abs(points))
             chain = (self._points(points + step)[1] - index)[:, 0] / step
-        values = np.where(self._inside(index), values * chain, np.nan)
+        values = np.where(self._smooth.covers(index), values * chain, np.nan)
         return self._table(pd.Series(values, labels), index, alpha, True, np.abs(chain))
 
     def test(self, hypothesis: str = "zero") -> Test:
@@ -120,7 +117,7 @@ class Curve:
         ----------
         hypothesis : {"zero", "linear"}
             That the variable has no effect, or that its effect is linear in what stands inside
-            ``s()``. Both use an unrestricted spline fit, whatever the smoother and the shape.
+            ``s()``. Both use a fit without the shape: the series itself, or else a spline.
         """
         check_choice("hypothesis", hypothesis, ("zero", "linear"))
         return self._fit.tested_curve(self._place).test(hypothesis)
@@ -154,7 +151,7 @@ class Curve:
             errors = self._fit.curve_errors(self._place)
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
                 half = np.where(smooth.covers(points), errors.interval(points, level)[1], np.nan)
-                bands[f"{1 - alpha:.0%} {kind}"] = values - half, values + half
+                bands[f"{100 * (1 - alpha):g}% {kind}"] = values - half, values + half
         names, scatter = (
             (smooth.name, smooth.label),
             self._partial_residuals() if residuals else None,
@@ -178,6 +175,12 @@ class Curve:
         if self._index is None or len(self._index.factors) > 1 or len(self._index.variables) > 1:
             return None
         return self._index.variables[0] if self._index.factors[0].expression else None
+
+    def _values(self, labels: pd.Index, index: Array) -> pd.Series:
+        known, values = ~np.isnan(index).any(axis=1), np.full(len(index), np.nan)
+        if known.any():
+            values[known] = self._estimate(index[known])
+        return pd.Series(values, labels, name=self._smooth.label)
 
     def _partial_residuals(self) -> Array:
         in_fit = self._fit.surface.curves.get(self._place)
@@ -210,13 +213,10 @@ class Curve:
         assert self._index is not None
         return self._index.new_values(frame)
 
-    def _inside(self, index: Array) -> Array:
-        return self._smooth.covers(index)
-
     def _table(
         self, estimate: pd.Series, index: Array, alpha: float, derivative: bool, scale: Any = 1.0
     ) -> pd.DataFrame:
-        inside, errors = self._inside(index), self._fit.curve_errors(self._place)
+        inside, errors = self._smooth.covers(index), self._fit.curve_errors(self._place)
         se, half = np.full((2, len(index)), np.nan)
         se[inside], half[inside] = errors.interval(index[inside], alpha, derivative)
         se, half = se * scale, half * scale

@@ -25,7 +25,7 @@ def average_effects(
 ) -> tuple[list[str], Estimates]:
     """The effects' names, and their estimates with delta-method errors."""
     data = design.raw if kind == "probability" else design.raw.iloc[fit.step.observed]
-    weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.root_weights ** 2
+    weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.all_weights
     weights = weights / weights.sum()
     # After a Lasso, the bias curve's fit has the controls of every term that was selected.
     chosen = fit.outcome.surface.support

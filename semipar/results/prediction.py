@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array, chunks
+from semipar.arrays import NO_POSITIONS, Array, chunks
+from semipar.formula.equation import Equation
+from semipar.formula.frame import Frame
 from semipar.inference.estimates import Estimates, critical_value
 from semipar.passes import sum_over_rows
 from semipar.results.coefficients import check_alpha
@@ -22,6 +25,34 @@ class Points:
     indexes: dict[int, Array]
     #: The selection equation's columns, if the model has one.
     selection: Array
+
+    @classmethod
+    def read(
+        cls,
+        new: Any,
+        outcome: Equation | None,
+        places: Array,
+        selection: Equation | None = None,
+        selection_places: Array = NO_POSITIONS,
+    ) -> "Points":
+        """New rows' columns at some places. Those of an equation that is not given are zero."""
+        frame = Frame(new)
+        readings = {each: each.new_reading(frame) for each in (selection, outcome) if each}
+        rows = np.arange(len(frame))
+        for reading in readings.values():
+            rows = reading.complete(rows)
+
+        def arrays(equation: Equation | None, wanted: Array) -> tuple[Array, dict[int, Array]]:
+            if equation is None or not len(rows):
+                return np.zeros((len(rows), len(wanted))), {}
+            return equation.new_arrays(readings[equation], rows, wanted)
+
+        columns = arrays(selection, selection_places)[0]
+        return cls(frame.labels, rows, *arrays(outcome, places), columns)
+
+    def evaluate(self, function: Callable[[Array, Array, dict[int, Array]], Array]) -> pd.Series:
+        """A function of the complete rows' arrays, with NaN for the other rows."""
+        return self.spread(function(*self.part(slice(None))) if len(self.complete) else np.empty(0))
 
     def part(self, rows: slice) -> tuple[Array, Array, dict[int, Array]]:
         """Some of the complete rows: selection columns, linear columns and indexes."""

@@ -14,7 +14,6 @@ from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
 from semipar.formula.equation import normalised
-from semipar.formula.frame import Frame
 from semipar.inference.estimates import Estimates
 from semipar.report import plots
 from semipar.report.render import Summary
@@ -247,6 +246,11 @@ class Results(Coefficients):
         progress : bool
             Show a progress bar.
         """
+        if not self._names:
+            raise SemiparError(
+                "The bootstrap is for coefficients, and the model has only curves. Their intervals "
+                "come from smooth(name).conf_int()."
+            )
         positions = self._shown if terms is None else self._positions(terms)
         names = [self._names[at] for at in positions]
         recipe = self._recipe
@@ -376,16 +380,10 @@ class Results(Coefficients):
         if new is None:
             labels, rows = self._design.rows.labels, np.arange(sample.size)
             return Points(labels, rows, sample.linear.matrix, sample.indexes, NO_POSITIONS)
-        frame, equation = Frame(new), self._design.outcome
-        reading = equation.new_reading(frame)
-        rows = reading.complete(np.arange(len(frame)))
-        matrix, indexes = equation.new_arrays(reading, rows, sample.linear.places)
-        return Points(frame.labels, rows, matrix, indexes, NO_POSITIONS)
+        return Points.read(new, self._design.outcome, sample.linear.places)
 
     def _predict(self, points: Points) -> pd.Series:
-        if not len(points.complete):
-            return points.spread(np.empty(0))
-        return points.spread(self._fit.surface(points.matrix, points.indexes))
+        return points.evaluate(lambda _, matrix, indexes: self._fit.surface(matrix, indexes))
 
     def _inside(self, indexes: dict[int, Array], rows: int) -> Array:
         inside = np.ones(rows, dtype=bool)

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array
 from semipar.estimators.diagnostics import Diagnostics, diagnose
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.formula.frame import Frame
 from semipar.report import plots
 from semipar.report.table import Table
 from semipar.results import selection_tables, tables
@@ -61,7 +59,7 @@ class SelectionResults(Results):
             The outcome given selection; the probability of selection; the outcome in the whole
             population; the outcome given no selection. The last two need :func:`semipar.heckman`.
         """
-        return self._predict_kind(self._points_for(new, kind), kind)
+        return self._points_for(new, kind).evaluate(partial(self._both.predict, kind))
 
     def get_prediction(self, new: Any = None, kind: str = "conditional") -> Prediction:
         """The same as :meth:`predict`, with standard errors that carry both equations' errors."""
@@ -69,7 +67,8 @@ class SelectionResults(Results):
         indexes = {} if kind == "probability" else points.indexes
         if kind != "probability" and not isinstance(both, HeckmanFit):
             indexes = {**indexes, SELECTION_INDEX: both.index(points.selection)[1]}
-        mean, inside = self._predict_kind(points, kind), self._inside(indexes, len(points.complete))
+        mean = points.evaluate(partial(both.predict, kind))
+        inside = self._inside(indexes, len(points.complete))
         gradient = partial(both.gradient, kind)
         return Prediction.build(points, mean, gradient, both.uncertainty(kind), inside)
 
@@ -125,8 +124,7 @@ class SelectionResults(Results):
 
     @property
     def _input(self) -> SelectedSample:
-        outcome, step = self._fit.sample, self._both.step
-        outcome = replace(outcome, smooths=outcome.smooths[:-1])
+        outcome, step = self._fit.sample.without_index(), self._both.step
         return SelectedSample(outcome, step.probit.sample, step.observed, self._design.excluded)
 
     def _tables(self, alpha: float) -> list[Table]:
@@ -167,25 +165,7 @@ class SelectionResults(Results):
 
     def _read(self, new: Any, kind: str) -> Points:
         """New rows need only the variables that the kind of prediction uses."""
-        design, frame, probit = self._design, Frame(new), self._both.step.probit
-        assert design.selection is not None
-        first = None if kind == "unconditional" else design.selection.new_reading(frame)
-        second = None if kind == "probability" else design.outcome.new_reading(frame)
-        rows = np.arange(len(frame))
-        for reading in filter(None, (first, second)):
-            rows = reading.complete(rows)
-        selection = np.zeros((len(rows), probit.sample.linear.count))
-        indexes: dict[int, Array] = {}
-        if first:
-            selection = design.selection.new_arrays(first, rows, probit.sample.linear.places)[0]
-        matrix = selection
-        if second:
-            matrix, indexes = design.outcome.new_arrays(
-                second, rows, self._fit.sample.linear.places
-            )
-        return Points(frame.labels, rows, matrix, indexes, selection)
-
-    def _predict_kind(self, points: Points, kind: str) -> pd.Series:
-        if not len(points.complete):
-            return points.spread(np.empty(0))
-        return points.spread(self._both.predict(kind, *points.part(slice(None))))
+        design, places = self._design, self._both.step.probit.sample.linear.places
+        outcome = None if kind == "probability" else design.outcome
+        selection = None if kind == "unconditional" else design.selection
+        return Points.read(new, outcome, self._fit.sample.linear.places, selection, places)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.errors import listing
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design, Rows
 from semipar.inference.covariance import Covariance
@@ -19,8 +20,7 @@ _MOST_NAMES = 8
 
 def names_in_words(names: Sequence[str]) -> str:
     """The first few names, and a count of the rest."""
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    return listing(names, _MOST_NAMES, str)
 
 
 def formula(design: Design) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from semipar.errors import SemiparError, shown
 from semipar.inference.replicate import Failure, attempt, count_failures, replicate
-from semipar.report.render import Summary
+from semipar.report.render import Summarised, Summary
 from semipar.report.table import Table, number
 from semipar.results.bootstrap import run_notes
 from semipar.results.coefficients import Coefficients, check_alpha
@@ -20,7 +20,7 @@ _COLUMNS = ["replication", "estimator", "target", "truth", "estimate", "lower", 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Summarised):
     """What :func:`monte_carlo` returns.
 
     Attributes
@@ -79,12 +79,6 @@ class Study:
         notes += run_notes(self.failures, self.finished, self.requested)
         title = f"Monte Carlo study, {self.finished:,} replications"
         return Summary([Table(rows, ["", *measures], title, notes=notes)])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def monte_carlo(

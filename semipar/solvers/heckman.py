@@ -10,7 +10,7 @@ from semipar.arrays import Array
 from semipar.passes import sum_over_rows
 from semipar.solvers.least_squares import weighted_gram
 from semipar.solvers.newton import Ascent, maximise
-from semipar.solvers.probit import derivatives, log_cdf_and_mills, probit_terms
+from semipar.solvers.probit import derivatives, log_cdf_and_mills, probit_terms, shrinkage
 
 #: atanh(rho) beyond which rho counts as 1: it is then within 3e-7.
 BOUNDARY = 8.0
@@ -54,7 +54,7 @@ class Likelihood:
         sigma, cosh, sinh = np.exp(point[-2]), np.cosh(point[-1]), np.sinh(point[-1])
         error, tilted, turn = self._parts(point, rows)
         log_cdf, ratio = log_cdf_and_mills(tilted)
-        curvature = np.clip(ratio * (ratio + tilted), 0, 1) * weights
+        curvature = shrinkage(tilted, ratio) * weights
         pull, weighted_error = ratio * weights, error * weights
         # The tilted index moves with the parameters as these factors times [seen; error; turn].
         factors = np.repeat(

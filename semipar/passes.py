@@ -1,16 +1,15 @@
 """Passes over many rows: in parts that fit the cache, on as many threads as BLAS may use."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, reduce
+from functools import reduce
 from operator import add
-from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from semipar.arrays import Array, chunks
+from semipar.threads import blas_threads, one_blas_thread
 
 #: The numbers in one part.
 _PART = 2**18
@@ -20,8 +19,6 @@ _WIDE = 512
 _MOST_THREADS = 8
 #: The temporaries of work on single columns count as this width.
 _VECTORS = 8
-_LOCK = Lock()
-_holders: list[Any] = []
 
 
 def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
@@ -38,10 +35,7 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
         with np.errstate(**errors):  # Each thread has its own.
             return reduce(_add, map(work, some))
 
-    count = min(len(parts) // 2, _MOST_THREADS) if width <= _WIDE else 1
-    if count > 1:
-        allowed = [pool["num_threads"] for pool in _blas_pools().info()]
-        count = min(count, min(allowed, default=1))
+    count = min(len(parts) // 2, _MOST_THREADS, blas_threads()) if width <= _WIDE else 1
     if count == 1:
         return share(parts)
     ends = np.arange(count + 1) * len(parts) // count
@@ -82,34 +76,3 @@ def _add(total: Any, more: Any) -> Any:
     if isinstance(total, tuple):
         return tuple(map(add, total, more))
     return None if total is None else total + more
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread, until the last of those who asked for it is done.
-
-    numpy and scipy each have a pool of threads, which spin for a tenth of a second after a call
-    and slow down whatever comes next.
-    """
-    with _LOCK:
-        _holders.append(_holders[0] if _holders else _blas_pools().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _LOCK:
-            limit = _holders.pop()
-            if not _holders:
-                limit.restore_original_limits()
-
-
-@cache
-def _blas_pools() -> Any:
-    return thread_pools().select(user_api="blas")
-
-
-@cache
-def thread_pools() -> Any:
-    """The thread pools of the libraries that are loaded."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import semipar
 from semipar import passes
+from semipar.threads import blas_threads
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +25,6 @@ def tall(generator, rows):
     data["y"] = data.a - data.b + np.sin(data.g) + (first + second) * (1 + data.a.abs() / 4)
     data["d"] = 1 * (data.z + data.a / 2 + first > 0)
     return data.assign(w=generator.uniform(0.2, 3, rows), firm=generator.integers(0, 900, rows))
-
-
-def blas_threads():
-    return [pool["num_threads"] for pool in passes.thread_pools().select(user_api="blas").info()]
 
 
 @pytest.mark.parametrize("rows", [0, 1, 70_001, 300_000])

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, ratio
+from semipar.arrays import Array, ratio
 from semipar.inference.estimates import Estimates, Test, critical_value
 from semipar.smoothers.bases import Basis, Expansion, OnProbability, slope, thinned
 from semipar.smoothers.series import Spline, bias_curve_size, usual_size
@@ -58,15 +58,12 @@ class SeriesCurve:
         return se, se * (critical + np.minimum(extra / df, critical / 2))
 
     def _spread(self, index: Array, derivative: bool) -> tuple[Array, Array]:
-        se, df = np.empty(len(index)), np.empty(len(index))
-        for part in chunks(len(index), 50 if len(self.index) > 50_000 else 2000):
+        def rows(part: slice) -> Array:
             if derivative:
-                rows = slope(self.basis.dense, index[part], self.index.min(), self.index.max())
-            else:
-                rows = self.basis.dense(index[part]) - self.centre
-            estimates = self.estimates.combine(rows).with_own_df()
-            se[part], df[part] = estimates.se, estimates.df
-        return se, df
+                return slope(self.basis.dense, index[part], self.index.min(), self.index.max())
+            return self.basis.dense(index[part]) - self.centre
+
+        return self.estimates.errors_at(rows, len(index))
 
     def band_alpha(self, alpha: float) -> float:
         """The pointwise level at which the whole curve is covered: the sup-t band."""

@@ -1,13 +1,14 @@
 """Estimates with their joint uncertainty, and Wald tests on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, group_sums, ratio, row_norms
+from semipar.arrays import Array, chunks, group_sums, ratio, row_norms
+from semipar.passes import sum_over_rows
 from semipar.solvers.least_squares import matrix_root
 
 #: An estimate has no robust standard error if more than this share of its variance comes from
@@ -15,6 +16,8 @@ from semipar.solvers.least_squares import matrix_root
 UNSEEN_SHARE = 0.01
 #: Further clusters, of less leverage, change an interval by about a thousandth at most.
 _MOST_CLUSTERS = 1000
+#: So many combinations meet the influential rows at once.
+_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,25 @@ class Estimates:
         return Estimates(
             weights @ self.coef, weights @ self.root, float(np.min(self.df)), influence
         )
+
+    def errors_at(self, weights: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
+        """Standard errors and own degrees of freedom of many combinations, made a part at a time.
+
+        A combination may leave out the last estimates.
+        """
+        se, df = np.empty((2, count))
+        condensed = replace(self, influence=self.influence and self.influence.condensed())
+
+        def fill(part: slice) -> None:
+            rows = weights(part)
+            used = condensed.take(slice(rows.shape[1]))
+            for some in chunks(len(rows), _AT_ONCE):
+                found = used.combine(rows[some]).with_own_df()
+                se[part][some], df[part][some] = found.se, found.df
+
+        if count:
+            sum_over_rows(fill, count, max(len(self.coef), _AT_ONCE))
+        return se, df
 
     def with_pooled_noise(self) -> "Estimates":
         """Let the average error variance stand in for that of a row which is fitted exactly."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from semipar.errors import SemiparError, check_count
-from semipar.passes import one_blas_thread, thread_pools
+from semipar.threads import one_blas_thread, thread_pools
 
 Task = Callable[[np.random.Generator], Any]
 

@@ -1,17 +1,16 @@
 """Predictions with the uncertainty of their means."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import NO_POSITIONS, Array, chunks
+from semipar.arrays import NO_POSITIONS, Array
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame
 from semipar.inference.estimates import Estimates, critical_value
-from semipar.passes import sum_over_rows
 from semipar.results.coefficients import check_alpha
 
 
@@ -83,21 +82,10 @@ class Prediction:
         estimates: Estimates,
         inside: Array,
     ) -> "Prediction":
-        """Apply the delta method, a few rows at a time."""
-        se, df = np.empty((2, len(points.complete)))
-        estimates = replace(
-            estimates, influence=estimates.influence and estimates.influence.condensed()
+        """Apply the delta method."""
+        se, df = estimates.errors_at(
+            lambda rows: gradient(*points.part(rows)), len(points.complete)
         )
-
-        def fill(rows: slice) -> None:
-            moves = gradient(*points.part(rows))
-            used = estimates.take(slice(moves.shape[1]))
-            for some in chunks(len(moves), 128):  # Each meets thousands of influential rows.
-                found = used.combine(moves[some]).with_own_df()
-                se[rows][some], df[rows][some] = found.se, found.df
-
-        if len(se):
-            sum_over_rows(fill, len(se), 128)
         return cls(mean, points.spread(np.where(inside, se, np.nan)), points.spread(df))
 
     @property

@@ -125,10 +125,12 @@ class Tensor(Basis):
 
     def __call__(self, index: Array) -> Array:
         """The products' values."""
-        ones = np.ones((len(index), 1))
-        parts = [np.hstack([ones, basis(index[:, [at]])]) for at, basis in enumerate(self.margins)]
-        values = reduce(_row_products, parts)[:, 1:]
-        return values if self.directions is None else values @ self.directions
+        ones = np.ones(len(index))
+        parts = [
+            np.vstack([ones, basis(index[:, [at]]).T]) for at, basis in enumerate(self.margins)
+        ]
+        values = reduce(_all_products, parts)[1:]
+        return (values if self.directions is None else self.directions.T @ values).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +149,8 @@ class Sum(Basis):
         return np.hstack([basis(index[:, [at]]) for at, basis in enumerate(self.margins)])
 
 
-def _row_products(left: Array, right: Array) -> Array:
-    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+def _all_products(left: Array, right: Array) -> Array:
+    return (left[:, None] * right).reshape(len(left) * len(right), left.shape[1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import check_count, check_positive
-from semipar.smoothers.linear import Binned, LinearSmoother
+from semipar.smoothers.linear import Binned, Candidate, LinearSmoother
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Kernel(LinearSmoother):
         """What the summary calls it."""
         return f"local {'linear' if self.degree else 'constant'} kernel"
 
-    def operators(self, binned: Binned) -> Iterator[tuple[object, str, Array]]:
+    def operators(self, binned: Binned) -> Iterator[Candidate]:
         """One operator for each bandwidth."""
         nodes = binned.grid.nodes / binned.scales
         counts = binned.mass.sum(axis=1)
@@ -50,12 +51,18 @@ class Kernel(LinearSmoother):
             widths = np.geomspace(4.0, min(finest, 0.4), 18)
         else:
             widths = np.array([self.bandwidth / binned.scales[0]])
-        for width in widths:
+
+        def build(width: float) -> Array:
             operator = np.exp(distances * (-0.5 / width**2))
             operator /= (operator @ counts)[:, None]
             if self.degree:
                 operator *= _linear_correction(operator * counts, gaps, width)
-            yield None, f"bandwidth {width * binned.scales[0]:.3g}", operator
+            return operator
+
+        for width in widths:
+            yield Candidate(
+                None, f"bandwidth {width * binned.scales[0]:.3g}", partial(build, width)
+            )
 
 
 def _linear_correction(shares: Array, gaps: Array, width: float) -> Array:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import SemiparError, check_choice, check_positive
-from semipar.smoothers.linear import Binned, LinearSmoother
+from semipar.smoothers.linear import Binned, Candidate, LinearSmoother
 from semipar.solvers.least_squares import matrix_root
 
 
@@ -43,19 +44,25 @@ class KernelRidge(LinearSmoother):
         """What the summary calls it."""
         return f"{self.kernel.capitalize()} kernel ridge"
 
-    def operators(self, binned: Binned) -> Iterator[tuple[object, str, Array]]:
+    def operators(self, binned: Binned) -> Iterator[Candidate]:
         """One operator for each bandwidth and ridge; a bandwidth's ridges share a factorisation."""
         counts = binned.mass.sum(axis=1)
         total = counts.sum()
         ridges = np.geomspace(1, 1e-9, 19) if self.ridge is None else [self.ridge]
+
+        def build(features: Array, values: Array, ridge: float) -> Array:
+            shrunk = features / np.sqrt(np.maximum(values, 0) + ridge * total)
+            return shrunk @ shrunk.T + 1 / total
+
         for words, kernel in self._kernels(binned):
             features = matrix_root(kernel)
             features -= counts @ features / total
             values, vectors = np.linalg.eigh(features.T @ (binned.mass @ features))
             features = features @ vectors
             for ridge in ridges:
-                shrunk = features / np.sqrt(np.maximum(values, 0) + ridge * total)
-                yield words, f"{words}ridge {ridge:.2g}", shrunk @ shrunk.T + 1 / total
+                yield Candidate(
+                    words, f"{words}ridge {ridge:.2g}", partial(build, features, values, ridge)
+                )
 
     def _kernels(self, binned: Binned) -> Iterator[tuple[str, Array]]:
         nodes = binned.grid.nodes

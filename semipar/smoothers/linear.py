@@ -1,10 +1,9 @@
 """Smoothers that are linear in the data, worked out on a grid so that no n by n matrix arises."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -55,14 +54,24 @@ class LinearProjection(Projection):
     operator: Array
 
 
+class Candidate(NamedTuple):
+    """One tuning of a smoother."""
+
+    #: Candidates of one family differ only in how much they smooth.
+    family: object
+    tuning: str
+    #: Builds the operator on the nodes.
+    build: Callable[[], Array]
+
+
 class LinearSmoother(Smoother):
     """Chooses for each column, by corrected AIC, among operators that all columns share."""
 
     max_variables: ClassVar[int] = 3
 
     @abstractmethod
-    def operators(self, binned: Binned) -> Iterator[tuple[object, str, Array]]:
-        """Each candidate's family, its tuning in words, and its operator on the nodes."""
+    def operators(self, binned: Binned) -> Iterator[Candidate]:
+        """The candidates, which are built one at a time, as they can be large."""
 
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Smooth each column with the operator that suits it."""
@@ -72,7 +81,8 @@ class LinearSmoother(Smoother):
         sums, total = binned.gather @ centred, _squares(centred, weights)
         least, values = np.full(len(level), np.inf), np.zeros(sums.shape)
         edf, tuning = np.ones(len(level)), np.full(len(level), "a constant", dtype=object)
-        for _, words, operator in self.operators(binned):
+        for _, words, build in self.operators(binned):
+            operator = build()
             trial, size = operator @ sums, binned.edf(operator)
             score = _score(binned, trial, sums, total, size)
             better = score < least
@@ -89,18 +99,18 @@ class LinearSmoother(Smoother):
         level = weighted_mean(target, weights)
         centred = (target - level)[:, None]
         sums, total = binned.gather @ centred, _squares(centred, weights)
-        families, sizes, scores = [], [], []
-        for family, _, operator in self.operators(binned):
-            families.append(family)
+        candidates, sizes, scores = list(self.operators(binned)), [], []
+        for candidate in candidates:
+            operator = candidate.build()
             sizes.append(binned.edf(operator))
             scores.append(_score(binned, operator @ sums, sums, total, sizes[-1])[0])
         best = int(np.argmin(scores))
         wanted = max(UNDERSMOOTHING * sizes[best], usual_size(*index.shape))
-        misses = [abs(np.log(size / wanted)) for size in sizes]
-        chosen = min(
-            (at for at, f in enumerate(families) if f == families[best]), key=misses.__getitem__
+        family = (
+            at for at, each in enumerate(candidates) if each.family == candidates[best].family
         )
-        _, words, operator = next(islice(self.operators(binned), chosen, None))
+        chosen = min(family, key=lambda at: abs(np.log(sizes[at] / wanted)))
+        words, operator = candidates[chosen].tuning, candidates[chosen].build()
         function = Expansion(binned.grid, operator @ sums, level)
         edf = np.array([sizes[chosen]])
         return LinearProjection(function, function(index), edf, [words], binned, operator)

@@ -6,7 +6,6 @@ from math import ceil, prod
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import lapack
 
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError, check_choice, check_count
@@ -22,6 +21,7 @@ from semipar.smoothers.bases import (
     quantiles,
 )
 from semipar.solvers.least_squares import CollinearError, Regression
+from semipar.threads import lapack
 
 _NAMES = {
     "polynomial": "polynomial",
@@ -232,5 +232,5 @@ def _pooled_squares(basis: Basis, pool: Pool) -> float:
     target = (pool.means[:, 0] - pool.means[0, 0]) * root
     gram = values @ values.T
     gram.flat[:: len(gram) + 1] += 1e-11 * gram[0, 0]
-    resid = target - lapack.dposv(gram, values @ target)[1] @ values
+    resid = target - lapack("dposv", gram, values @ target)[1] @ values
     return float(resid @ resid + pool.within[0] + 1e-14 * target @ target)

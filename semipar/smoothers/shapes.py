@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from semipar.arrays import Array, root_of, row_norms
-from semipar.passes import one_blas_thread
 from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Basis, BSplines, Expansion, Grid
 from semipar.solvers.cone import Cone
 from semipar.solvers.least_squares import matrix_root
+from semipar.threads import one_blas_thread
 
 SHAPES = ("increasing", "decreasing", "convex", "concave")
 #: A piecewise linear fit may bend at every distinct value, up to this many.

@@ -1,17 +1,15 @@
 """Weighted least squares that is fast when it can be and careful when it must be."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from semipar.arrays import Array, chunks, ratio, row_norms, weighted_mean
 from semipar.errors import IdentificationError
-from semipar.passes import fill_rows, is_one_part, one_blas_thread, sum_over_rows
+from semipar.passes import fill_rows, is_one_part, sum_over_rows
+from semipar.threads import lapack
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
@@ -172,9 +170,9 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     if len(lengths) == 0:
         return np.empty((0, 0)), np.empty(0)
     scale = ratio(np.ones(len(lengths)), lengths)
-    triangle, failed = _lapack("dpotrf", gram[:-1, :-1] * scale * scale[:, None])
+    triangle, failed = lapack("dpotrf", gram[:-1, :-1] * scale * scale[:, None])
     if not failed:
-        inverse = _lapack("dtrtri", triangle)[0]
+        inverse = lapack("dtrtri", triangle)[0]
         if np.abs(inverse).max() < _CHOLESKY_LIMIT:
             return inverse, (gram[-1, :-1] * scale) @ inverse
     triangle = np.empty((0, stack.count))
@@ -183,13 +181,7 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     effects, triangle = triangle[:-1, -1], triangle[:-1, :-1] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(_partners(triangle))
-    return _lapack("dtrtri", triangle)[0], effects
-
-
-def _lapack(routine: str, square: Array, **options: int) -> Any:
-    """Call scipy's LAPACK without waking its threads, which it does from about 128 columns."""
-    with one_blas_thread() if len(square) > 100 else nullcontext():
-        return getattr(lapack, routine)(square, **options)
+    return lapack("dtrtri", triangle)[0], effects
 
 
 def _partners(triangle: Array) -> dict[int, list[int]]:
@@ -257,7 +249,7 @@ def matrix_root(square: Array) -> Array:
     scale = np.sqrt(np.abs(np.diag(square)))
     if not scale.any():
         return np.zeros((len(square), 1))
-    triangle, order, rank, _ = _lapack("dpstrf", ratio(square, scale * scale[:, None]), lower=1)
+    triangle, order, rank, _ = lapack("dpstrf", ratio(square, scale * scale[:, None]), lower=1)
     root = np.empty((len(square), rank))
     root[order - 1] = np.tril(triangle)[:, :rank]
     return root * scale[:, None]

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from semipar.arrays import Array
+from semipar.threads import lapack
 
 #: Maps a point to the log-likelihood, its gradient and the information (minus the Hessian).
 Objective = Callable[[Array], tuple[float, Array, Array]]
@@ -33,7 +33,7 @@ def maximise(
     point = start
     loglik, gradient, information = objective(point)
     for _ in range(_MAX_STEPS):
-        _, step, not_concave = lapack.dposv(information, gradient)
+        _, step, not_concave = lapack("dposv", information, gradient)
         if not_concave:
             values, vectors = np.linalg.eigh(information)
             step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8 * values[-1]))

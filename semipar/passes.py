@@ -1,22 +1,20 @@
 """Passes over many rows: in parts that fit the cache, on as many threads as BLAS may use."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import reduce
+from math import ceil
 from operator import add
 from typing import Any
 
 import numpy as np
 
 from semipar.arrays import Array, chunks
-from semipar.threads import blas_threads, one_blas_thread
+from semipar.threads import free_threads, in_threads
 
 #: The numbers in one part.
 _PART = 2**18
 #: On wider parts the products outweigh all else, and BLAS shares those out well by itself.
 _WIDE = 512
-#: More threads would mostly wait for the interpreter.
-_MOST_THREADS = 8
 #: The temporaries of work on single columns count as this width.
 _VECTORS = 8
 
@@ -29,19 +27,11 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
     """
     if is_one_part(rows, width):
         return work(slice(0, rows))
-    parts, errors = list(chunks(rows, _part_rows(width))), np.geterr()
-
-    def share(some: Iterable[slice]) -> Any:
-        with np.errstate(**errors):  # Each thread has its own.
-            return reduce(_add, map(work, some))
-
-    count = min(len(parts) // 2, _MOST_THREADS, blas_threads()) if width <= _WIDE else 1
-    if count == 1:
-        return share(parts)
-    ends = np.arange(count + 1) * len(parts) // count
-    with one_blas_thread(), ThreadPoolExecutor(count) as threads:
-        shares = (parts[ends[at] : ends[at + 1]] for at in range(count))
-        return reduce(_add, threads.map(share, shares))
+    parts = list(chunks(rows, _part_rows(width)))
+    count = min(len(parts) // 2, free_threads()) if width <= _WIDE else 1
+    # Each thread adds up its own share, so that few results are held at once.
+    shares = list(chunks(len(parts), ceil(len(parts) / count)))
+    return reduce(_add, in_threads(lambda share: reduce(_add, map(work, parts[share])), shares))
 
 
 def fill_rows(work: Callable[[slice], Array], out: Array, width: int | None = None) -> Array:

@@ -1,22 +1,42 @@
-"""Control over the threads of BLAS and LAPACK."""
+"""Our own threads, and control over those of BLAS and LAPACK."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from threading import Lock
 from typing import Any
 
+import numpy as np
 from scipy import linalg
 
 from semipar.arrays import Array
 
+#: More threads would mostly wait for the interpreter.
+_MOST_THREADS = 8
 _LOCK = Lock()
 _holders: list[Any] = []
 
 
-def blas_threads() -> int:
-    """How many threads BLAS may use now."""
-    return min((pool["num_threads"] for pool in _blas_pools().info()), default=1)
+def free_threads() -> int:
+    """How many threads to use now: as many as BLAS may, so that the caller's limit on it holds."""
+    allowed = [pool["num_threads"] for pool in _blas_pools().info()]
+    return min(*allowed, _MOST_THREADS) if allowed else 1
+
+
+def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    """What ``work`` returns for each task. Our threads take the place of those of BLAS."""
+    count = min(len(tasks), free_threads()) if len(tasks) > 1 else 1
+    if count == 1:
+        return [work(task) for task in tasks]
+    errors = np.geterr()
+
+    def run(task: Any) -> Any:
+        with np.errstate(**errors):  # Each thread has its own.
+            return work(task)
+
+    with one_blas_thread(), ThreadPoolExecutor(count) as threads:
+        return list(threads.map(run, tasks))
 
 
 @contextmanager

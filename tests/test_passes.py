@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import semipar
 from semipar import passes
-from semipar.threads import blas_threads
+from semipar.threads import free_threads
 
 
 @pytest.fixture(autouse=True)
@@ -44,13 +44,13 @@ def test_threads_keep_the_callers_error_state():
 
 
 def test_blas_gets_its_threads_back_after_errors_and_concurrent_calls():
-    before = blas_threads()
+    before = free_threads()
     with pytest.raises(ZeroDivisionError):
         passes.sum_over_rows(lambda part: 1 / part.start, 300_000, 10)
     with ThreadPoolExecutor(4) as threads:
         counts = threads.map(lambda _: passes.sum_over_rows(lambda _: 1, 2**18, 8), range(50))
         assert set(counts) == {8}
-    assert blas_threads() == before
+    assert free_threads() == before
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "HC2", "HC3"])

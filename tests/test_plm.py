@@ -224,8 +224,8 @@ def test_a_prediction_has_the_interval_of_the_same_coefficient(clusters):
     data = partially_linear(rows=6000).assign(firm=np.arange(6000) % clusters)
     result = semipar.plm("y ~ x0 + x1", data, cluster="firm")
     found = result.get_prediction({"x0": [0.0], "x1": [0.0]}).conf_int().to_numpy()
-    # Beyond a thousand clusters, those of least leverage do not count for the degrees of freedom.
-    rtol = 1e-9 if clusters < 1000 else 1e-3
+    # Beyond a thousand clusters, those of least leverage count as equal.
+    rtol = 1e-9 if clusters < 1000 else 1e-4
     assert_allclose(np.ptp(found), np.ptp(result.conf_int().loc["Intercept"].to_numpy()), rtol=rtol)
 
 

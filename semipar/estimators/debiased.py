@@ -23,7 +23,7 @@ from semipar.smoothers.base import Smoother
 from semipar.smoothers.linear import LinearSmoother
 from semipar.smoothers.series import Series, Spline
 from semipar.solvers.blocks import Blocks
-from semipar.solvers.lasso import Lasso
+from semipar.solvers.lasso import NODEWISE_TOLERANCE, Lasso
 from semipar.solvers.least_squares import Regression
 
 #: The share of the noise level at which the nodewise Lassos give intervals that cover.
@@ -108,7 +108,9 @@ class DebiasedCurves:
         controls = SeriesRegression(sample, self.fixed).regression
         own = controls.residualise(values.T * sample.root_weights)
         penalties = self._nodewise_penalties(own, group)
-        nodewise = self.blocks.solver().solve(own[:, None], penalties)[:, 0]
+        nodewise = self.blocks.solver().solve(own[:, None], penalties, None, NODEWISE_TOLERANCE)[
+            :, 0
+        ]
         instruments = own - nodewise @ self.blocks.columns
         lengths = row_norms(own)
         system = instruments @ own.T / np.outer(lengths, lengths).clip(1e-300)

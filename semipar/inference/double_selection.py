@@ -14,6 +14,7 @@ from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample
 from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series
+from semipar.solvers.lasso import NODEWISE_TOLERANCE
 from semipar.solvers.least_squares import (
     gather_stack,
     orthonormal_rows,
@@ -123,7 +124,9 @@ class DoubleSelection:
         sample = self.sample
         rows = sample.linear.matrix.T * sample.root_weights
         rows = ratio(rows, row_norms(rows)[:, None] / np.sqrt(sample.size))
-        chosen = Plugin(rows, sample.clusters).fit(sample.root_weights[None], tolerance=1e-8)[0]
+        chosen = Plugin(rows, sample.clusters).fit(
+            sample.root_weights[None], tolerance=NODEWISE_TOLERANCE
+        )[0]
         # Columns far from zero can stand in for the constant almost exactly; keep the strongest.
         weakest = np.sort(np.abs(chosen))[::-1][: sample.size // 4][-1]
         controls = self.support | ((chosen != 0) & (np.abs(chosen) >= weakest))

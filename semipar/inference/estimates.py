@@ -14,7 +14,7 @@ from semipar.solvers.least_squares import matrix_root
 #: An estimate has no robust standard error if more than this share of its variance comes from
 #: rows or clusters that the model fits exactly.
 UNSEEN_SHARE = 0.01
-#: Further clusters, of less leverage, change an interval by about a thousandth at most.
+#: For the points of a curve or a prediction, further clusters of less leverage count as equal.
 _MOST_CLUSTERS = 1000
 #: So many combinations meet the influential rows at once.
 _AT_ONCE = 128
@@ -62,12 +62,17 @@ class Influence:
     #: That of the residuals.
     skewness: float = 0.0
 
+    @property
+    def joint_shares(self) -> Array:
+        """Each row's leverage on the estimates as a whole."""
+        return leverage_of(np.linalg.qr(self.loading.T)[0].T @ self.directions)
+
     def condensed(self) -> "Influence":
         """For many estimates: only the most influential clusters, in no more rows than needed."""
         if self.clusters is None:
             return self
         groups = np.split(np.argsort(self.clusters), np.cumsum(np.bincount(self.clusters))[:-1])
-        traces = np.bincount(self.clusters, leverage_of(self.directions))
+        traces = np.bincount(self.clusters, self.joint_shares)
         blocks = (self.directions[:, groups[at]] for at in np.argsort(traces)[-_MOST_CLUSTERS:])
         roots = [matrix_root(b @ b.T) if b.shape[1] > len(b) else b for b in blocks]
         clusters = np.repeat(np.arange(len(roots)), [root.shape[1] for root in roots])
@@ -172,9 +177,11 @@ class Estimates:
         loading = ratio(self.influence.loading, row_norms(self.influence.loading)[:, None])
         shares = (loading @ self.influence.directions) ** 2
         if self.influence.clusters is not None:
-            df = ratio(
-                np.ones(len(shares)), row_norms(group_sums(shares, self.influence.clusters)) ** 2
-            )
+            shares = group_sums(shares, self.influence.clusters)
+            # Clusters that were condensed away share the rest equally.
+            rest = row_norms(loading) - shares.sum(axis=1)
+            spread = row_norms(shares) ** 2 + rest**2 / np.maximum(self.df + 1 - shares.shape[1], 1)
+            df = ratio(np.ones(len(spread)), spread)
             return replace(self, df=np.clip(df - 1, 1, self.df))
         directions = self.influence.directions
         df = satterthwaite_df(shares, leverage_of(directions), len(directions), self.df)
@@ -194,8 +201,7 @@ class Estimates:
             return self.wald()
         clusters = self.influence.clusters
         wald, count = self._wald(self.known_root, 0.0)
-        whitened = np.linalg.qr(self.influence.loading.T)[0].T @ self.influence.directions
-        shares = (whitened**2).sum(axis=0)
+        shares = self.influence.joint_shares
         ranks = np.ones(len(shares))
         if clusters is not None:
             shares, ranks = group_sums(shares, clusters), np.bincount(clusters).clip(1, count)

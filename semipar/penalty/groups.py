@@ -7,6 +7,7 @@ from scipy import special
 
 from semipar.arrays import Array, ratio, row_norms
 from semipar.solvers.blocks import Blocks
+from semipar.solvers.lasso import NODEWISE_TOLERANCE
 
 _MAX_PASSES = 15
 #: Chance alone raises a block's robust spread to about this multiple of the classical one.
@@ -67,7 +68,7 @@ def nodewise_groups(blocks: Blocks, targets: Array, own: int) -> Array:
     """How strongly each other block predicts orthonormal targets; zero if it is not selected."""
     solver, penalties = blocks.solver(), noise_levels(blocks, len(targets))
     penalties[own] = np.inf
-    coef = solver.solve(targets[None], penalties[None], tolerance=1e-8)[0]
+    coef = solver.solve(targets[None], penalties[None], tolerance=NODEWISE_TOLERANCE)[0]
     return solver.group_norms(row_norms(coef.T))
 
 

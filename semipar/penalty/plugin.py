@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, chunks, group_sums, ratio, row_norms
-from semipar.solvers.lasso import TOLERANCE, Lasso
+from semipar.solvers.lasso import NODEWISE_TOLERANCE, TOLERANCE, Lasso
 from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_stack
 
 _MAX_PASSES = 15
@@ -116,11 +116,10 @@ class Plugin:
         """In batches, some columns and the masks of the other columns that predict each."""
         count, rows = self.columns.shape
         # A batch shares a Gram matrix of all that it selects, which must stay small.
-        for part in chunks(
-            len(targets), int(np.clip(2**21 // rows, 1, 100 if count > 500 else 500))
-        ):
+        most = 100 if count > 500 else count
+        for part in chunks(len(targets), min(max(2**21 // rows, 1), most)):
             own = targets[part]
-            yield own, self.fit(self.columns[own], own, tolerance=1e-8) != 0
+            yield own, self.fit(self.columns[own], own, tolerance=NODEWISE_TOLERANCE) != 0
 
     def _noise(self, targets: Array, strengths: Array, sparing: bool) -> tuple[Array, Array]:
         """Residuals of least squares on each target's columns, and how many were used.

@@ -1,6 +1,5 @@
 """Lipschitz and monotone regression, program (13) of Zhu's paper."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,6 +9,7 @@ from semipar.arrays import Array
 from semipar.errors import check_positive
 from semipar.smoothers.base import Pool, Projection, Smoother, aicc
 from semipar.smoothers.bases import Expansion, Grid
+from semipar.threads import in_threads
 
 #: Bounds to try, in standard deviations of the column for each one of the index.
 _BOUNDS = np.geomspace(0.03, 30, 16)
@@ -73,9 +73,8 @@ class Lipschitz(Smoother):
             direction = {0: "", 1: "increasing, ", -1: "decreasing, "}[sum(slopes)]
             return values, edf, f"{direction}L = {bound:.3g}"
 
-        threaded = columns.shape[1] > 1 and len(nodes) > _THREADED_FROM
-        with ThreadPoolExecutor() as threads:
-            fits = list((threads.map if threaded else map)(fit_one, range(columns.shape[1])))
+        tasks = range(columns.shape[1])
+        fits = in_threads(fit_one, tasks) if len(nodes) > _THREADED_FROM else [*map(fit_one, tasks)]
         values = np.column_stack([fit[0] for fit in fits])
         edf, tuning = np.array([fit[1] for fit in fits]), [fit[2] for fit in fits]
         return Projection(Expansion(Grid((nodes,)), values), values[places], edf, tuning)

@@ -14,14 +14,24 @@ class Gram:
         self.held = NO_POSITIONS
         #: Each column's place among those, or -1.
         self.places = np.full(len(columns), -1, dtype=np.intp)
-        #: The products, in the lower triangle of its leading block.
-        self.lower: Array = np.empty((0, 0), precision)
         self._rows: Array = np.empty((0, columns.shape[1]), precision)
+        self._lower: Array = np.empty((0, 0), precision)
+        #: How many of the held columns have their products.
+        self._done = 0
 
     @property
     def rows(self) -> Array:
         """The columns that are held."""
         return self._rows[: len(self.held)]
+
+    @property
+    def lower(self) -> Array:
+        """The products, in the lower triangle of the leading block of a larger array."""
+        new = slice(self._done, len(self.held))
+        if new.start < new.stop:
+            self._lower[new, : new.stop] = (self.rows @ (self._rows[new] * self._weights).T).T
+            self._done = new.stop
+        return self._lower
 
     def combine(self, coef: Array) -> Array:
         """Combinations of all the columns, in full precision; only those held may count."""
@@ -31,21 +41,15 @@ class Gram:
     def admit(self, new: Array) -> None:
         """Add columns that are not held yet."""
         old, total = len(self.held), len(self.held) + len(new)
-        if total > len(self.lower):
+        if total > len(self._rows):
             room = min(max(4 * total, 64), len(self._columns))
-            lower = np.zeros((room, room), self.lower.dtype)
-            rows = np.empty((room, self._columns.shape[1]), lower.dtype)
-            lower[:old, :old], rows[:old] = self.lower[:old, :old], self.rows
-            self.lower, self._rows = lower, rows
+            lower = np.zeros((room, room), self._rows.dtype)
+            rows = np.empty((room, self._columns.shape[1]), self._rows.dtype)
+            lower[:old, :old], rows[:old] = self._lower[:old, :old], self.rows
+            self._lower, self._rows = lower, rows
         self._rows[old:total] = self._columns[new]
         self.places[new], self.held = np.arange(old, total), np.concatenate([self.held, new])
-        self._multiply(old)
 
     def reweigh(self, weights: Array) -> None:
-        """Compute the products again under other weights."""
-        self._weights = weights
-        self._multiply(0)
-
-    def _multiply(self, start: int) -> None:
-        rows, total = self.rows, len(self.held)
-        self.lower[start:total, :total] = (rows @ (rows[start:] * self._weights).T).T
+        """Use other weights from now on, for all products."""
+        self._weights, self._done = weights, 0

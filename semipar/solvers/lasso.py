@@ -9,6 +9,8 @@ from semipar.solvers.least_squares import matrix_root
 
 #: The duality gap that ends a fit, as a share of the response's mean square.
 TOLERANCE = 1e-10
+#: The same for a regression of one column on the others, whose own coefficients nobody sees.
+NODEWISE_TOLERANCE = 1e-8
 _MAX_ROUNDS = 300
 #: Cycles of sweeps on a working set before the driver looks again.
 _CYCLES = 8

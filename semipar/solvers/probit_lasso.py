@@ -45,10 +45,7 @@ class ProbitLasso:
             gap, pull = self._gap(score, self.coef, penalties)
             if gap <= tolerance:
                 return self.coef.copy()
-            new = np.flatnonzero(working_sets(pull)[0] & (gram.places < 0))
-            if new.size:
-                gram.admit(new)
-                self._cross = np.append(self._cross, gram.rows[-len(new) :] @ self._metric)
+            gram.admit(np.flatnonzero(working_sets(pull)[0] & (gram.places < 0)))
             self._descend(penalties[gram.held], score[gram.held], gap, tolerance)
         raise ConvergenceError(
             "The probit Lasso did not converge: at this penalty the selected rows are nearly "
@@ -62,19 +59,17 @@ class ProbitLasso:
         for step in range(_MAX_STEPS):
             drift = np.abs(self._curvature - self._metric).sum()
             if step > 1 or drift > _DRIFT * self._metric.sum():
-                self._metric, self._cross = self._curvature, gram.rows @ self._curvature
+                self._metric, self._cross = self._curvature, np.empty(0)
                 gram.reweigh(self._metric)
+            if len(self._cross) < count:
+                more = gram.rows[len(self._cross) :] @ self._metric
+                self._cross = np.concatenate([self._cross, more])
             # The intercept follows the coefficients, which centres their columns.
             variance = self._intercept / self._metric.sum()
             means, excess = self._cross * variance, self._excess
             information = gram.lower[:count, :count] - means[:, None] * self._cross
-            goal = minimise_quadratic(
-                information,
-                score - means * excess,
-                penalties,
-                coef,
-                max(0.3 * tolerance, 0.003 * gap),
-            )
+            enough = max(0.3 * tolerance, 0.003 * gap)
+            goal = minimise_quadratic(information, score - means * excess, penalties, coef, enough)
             coef = self._step(penalties, coef, goal, excess * variance - means @ (goal - coef))
             score = gram.rows @ self._slope
             gap = self._gap(score, coef, penalties)[0]

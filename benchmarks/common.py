@@ -3,7 +3,7 @@
 import argparse
 import re
 import sys
-import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 from semipar.report.render import Summary
@@ -27,7 +27,7 @@ def arguments(description, parts, runs=None):
 
 def publish(name, header, rows, options, notes=()):
     """Print a table and, with --write, put it between its markers in the manual."""
-    markdown = Summary([Table(rows, header, notes=notes)]).as_markdown()
+    markdown = Summary([Table(rows, header, notes=sentences(notes))]).as_markdown()
     print(f"\n{name}\n{markdown}", flush=True)
     marked = re.compile(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in DOCS.glob("*.md") if options.write else ():
@@ -43,7 +43,15 @@ def run(design, estimators, options, runs=None):
 
 
 def failure_notes(label, study):
-    return [
-        f"{label}: {count} left out ({textwrap.shorten(message, 90, placeholder='...')})."
-        for message, count in study.failures.items()
+    """Pairs of a message and where it occurred, which ``publish`` joins by message."""
+    return [(message, f"{count} in {label}") for message, count in study.failures.items()]
+
+
+def sentences(notes):
+    places = defaultdict(list)
+    for message, place in (note for note in notes if isinstance(note, tuple)):
+        places[message.split(". ")[0].rstrip(".")].append(place)
+    failures = [
+        f"Runs left out: {'; '.join(where)} ({message})." for message, where in places.items()
     ]
+    return [note for note in notes if isinstance(note, str)] + failures

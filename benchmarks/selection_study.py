@@ -71,7 +71,7 @@ def table_one(options):
             [label, f"{l2:.3f}", f"{l2 / printed[4]:.3f}", f"{oracle:.3f}", *covers]
         )
         for note in failure_notes(label, study):
-            (default_notes if "default:" in note else notes).append(note)
+            (default_notes if "default:" in note[0] else notes).append(note)
     notes.append(f"{options.runs:,} runs; Monte Carlo errors in parentheses.")
     notes.append(
         f"More than two joint Monte Carlo errors from the paper: {'; '.join(apart) or 'none'}."
@@ -92,7 +92,7 @@ def table_one(options):
         "β₄",
         "last β",
     ]
-    default_notes += failure_notes("correlated", study)
+    default_notes += [f"{options.runs:,} runs.", *failure_notes("correlated", study)]
     publish("zhu default", header, default_rows, options, default_notes)
 
 

@@ -106,8 +106,10 @@ def wide():
     yield row("plm, 500 × 5,000, one focus", ours, "DoubleML", theirs, 10, estimates)
     for rows, columns, shared in ((250, 300, 0), (250, 300, 0.7), (200, 5000, 0), (500, 5000, 0)):
         data, part = frame(rows, columns, shared), min(columns, 300)
-        ours, _ = timed(lambda data=data: semipar.plm("y ~ . | s(g)", data).tidy(), 3)
-        theirs, _ = peers.call("R", "nodewise", 2, part, x=data.iloc[:, 1:-1], y=data["y"])
+        ours, _ = timed(
+            lambda data=data: semipar.plm("y ~ . | s(g)", data).tidy(), 3 if part < columns else 15
+        )
+        theirs, _ = peers.call("R", "nodewise", 3, part, x=data.iloc[:, 1:-1], y=data["y"])
         work = f"plm, {rows} × {columns:,}, all intervals" + ", correlated" * bool(shared)
         yield row(work, ours, "glmnet loop", theirs * columns / part, 10)
 
@@ -149,8 +151,8 @@ def path(task, rows, columns, size, solvers, end):
     top = np.linalg.norm((y @ x / rows).reshape(-1, size), axis=1).max() * (
         1.6 if task == "probit" else 1
     )
-    levels, repeats = top * np.geomspace(1, end, 50), 1 if rows > 10_000 else 5
-    ours, found = timed(partial(our_path, task, x, y, levels, size), repeats, warm=repeats > 1)
+    levels, repeats = top * np.geomspace(1, end, 50), 3 if rows > 10_000 else 15
+    ours, found = timed(partial(our_path, task, x, y, levels, size), repeats)
     gap, best = worst_gap(task, x, y, levels, size, found), None
     for solver in solvers:
         # Each peer gets the loosest of its tolerances that reaches the gap.
@@ -221,7 +223,7 @@ def smoothers():
 def heckman():
     import statsmodels.formula.api as smf
 
-    for rows, repeats in ((20_000, 7), (1_000_000, 2)):
+    for rows, repeats in ((20_000, 7), (1_000_000, 3)):
         data = frame(rows, 17)
         data["d"] = 1.0 * (
             data["x16"] + 0.3 * (data["y"] - data[["x2", "x3", "x4"]].sum(axis=1)) + data["g"] / 2
@@ -232,16 +234,17 @@ def heckman():
         formula = f"y ~ {' + '.join(terms[:-1])} | select({selection})"
 
         def probit(selection=selection, data=data):
-            return str(smf.probit(selection, data).fit(disp=0).summary())
+            found = smf.probit(selection, data).fit(disp=0)
+            str(found.summary())
+            return found
 
-        theirs = timed(probit, repeats)[0]
+        theirs, expected = timed(probit, repeats)
         for method, target in (("twostep", 2), ("ml", 1)):
-            ours, _ = timed(
-                partial(printed, semipar.heckman, formula, data, method=method), repeats
-            )
-            yield row(
-                f"heckman {method}, {rows:,} × 17", ours, "statsmodels' Probit", theirs, target
-            )
+            fit = partial(printed, semipar.heckman, formula, data, method=method)
+            ours, result = timed(fit, repeats)
+            apart = (abs(result.selection.params - expected.params) / expected.bse).max()
+            work, agreement = f"heckman {method}, {rows:,} × 17", f"probits within {apart:.2f} se"
+            yield row(work, ours, "statsmodels' Probit", theirs, target, agreement)
 
 
 def start_up():
@@ -269,29 +272,41 @@ def peak_megabytes(work):
     return peak / 1e6
 
 
+def tall():
+    """A tall fit beside its floor, the two taking turns so that they meet the same machine."""
+    data = frame(1_000_000, 100)
+    x = data.iloc[:, 1:-1].to_numpy()
+    for cov_type in ("HC2", "nonrobust"):
+        fit = partial(printed, semipar.plm, "y ~ . | s(g)", data, cov_type=cov_type)
+        memory = peak_megabytes(fit) * 1e6 / x.nbytes
+        floor, ours = np.hstack(
+            [[timed(work, 1)[0] for work in (lambda: x.T @ x, fit)] for _ in range(7)]
+        )
+        times = np.median(ours) / np.median(floor)
+        shares = [number(value, 3) + " (missed)" * bool(value > 3) for value in (times, memory)]
+        yield [cov_type, spread(ours), spread(floor), *shares]
+
+
 def alone():
     """What has no peer: seconds, and the peak of memory that numpy and Python allocate."""
 
-    def line(name, work, repeats=3):
+    def line(name, work):
         memory = peak_megabytes(work)
-        found = [name, spread(timed(work, repeats, warm=False)[0]), f"{memory:,.0f}"]
+        found = [name, spread(timed(work, 3, warm=False)[0]), f"{memory:,.0f}"]
         print(*found, file=sys.stderr)
         return found
 
     fit = partial(printed, semipar.plm, "y ~ . | s(g)")
     data = frame(1_000_000, 100)
-    x = data.iloc[:, 1:-1].to_numpy()
-    yield line("X′X at 1,000,000 × 100 (X is 800 MB)", lambda: x.T @ x)
-    yield line("plm, 1,000,000 × 100", partial(fit, data))
     small = semipar.plm("y ~ x0 + x1 + x2 + x3 + x4 | s(g)", data[:2000])
     yield line("predict, 1,000,000 rows", partial(small.predict, data))
     yield line("get_prediction, 1,000,000 rows", partial(small.get_prediction, data))
     yield line("simultaneous band", lambda: small.smooth().conf_int(simultaneous=True))
     yield line("compare, 5 models", partial(printed, semipar.compare, [small] * 5))
-    yield line("bootstrap, 499 × 2,000 rows", partial(small.bootstrap, progress=False), 1)
+    yield line("bootstrap, 499 × 2,000 rows", partial(small.bootstrap, progress=False))
     data = frame(200_000, 20)
     for name in BY_NAME:
-        yield line(f"{name}, 200,000 × 20", partial(fit, data, smoother=name), 1)
+        yield line(f"{name}, 200,000 × 20", partial(fit, data, smoother=name))
     yield line(
         "shape, 200,000 × 20", partial(printed, semipar.plm, "y ~ . | s(g, shape='convex')", data)
     )
@@ -304,7 +319,16 @@ def alone():
         "199 levels, 200,000 × 20",
         partial(printed, semipar.plm, "y ~ . - firm - region + C(region) | s(g)", grouped),
     )
-    yield line("plm, 100 × 20,000", partial(fit, frame(100, 20_000)))
+    yield line(
+        "199 clusters, 200,000 × 20", partial(fit, grouped.drop(columns="firm"), cluster="region")
+    )
+    data = frame(100, 20_000)
+    yield line("plm, 100 × 20,000", partial(fit, data))
+    written = f"y ~ {' + '.join(data.columns[1:-1])} | s(g)"
+    yield line("the same with every term written out", partial(printed, semipar.plm, written, data))
+    data = GregoryMammenWahl("sine", 500, 100)(0).data
+    debiased = partial(printed, semipar.additive, "y ~ s(.)", data, method="debiased")
+    yield line("debiased, 500 × 100 curves", debiased)
     data = GregoryMammenWahl("sine", 1000, 2000)(0).data
     yield line(
         "additive, 1,000 × 2,000 curves", partial(printed, semipar.additive, "y ~ s(.)", data)
@@ -320,11 +344,14 @@ def workers():
 
 
 RACES = (one_curve, wide, paths, additive, smoothers, heckman, start_up, workers)
-PARTS = {part.__name__: part for part in (*RACES, alone)}
+PARTS = {part.__name__: part for part in (*RACES, tall, alone)}
+HEADERS = {
+    "tall": ["cov_type", "plm, s", "X′X, s", "time over X′X", "memory over X"],
+    "alone": ["work", "seconds", "peak MB"],
+}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)
     for name in options.parts:
         header = ["work", "semipar, s", "peer", "peer, s", "ratio", "target", "agreement"]
-        header = ["work", "seconds", "peak MB"] if name == "alone" else header
-        publish(f"speed {name}", header, list(PARTS[name]()), options)
+        publish(f"speed {name}", HEADERS.get(name, header), list(PARTS[name]()), options)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from semipar.arrays import Array, chunks
-from semipar.threads import free_threads, in_threads
+from semipar.threads import MOST_THREADS, in_threads
 
 #: The numbers in one part.
 _PART = 2**18
@@ -28,8 +28,9 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
     if is_one_part(rows, width):
         return work(slice(0, rows))
     parts = list(chunks(rows, _part_rows(width)))
-    count = min(len(parts) // 2, free_threads()) if width <= _WIDE else 1
-    # Each thread adds up its own share, so that few results are held at once.
+    # Few shares hold few results at once; their number must not depend on the threads, or the
+    # last digits would.
+    count = min(len(parts) // 2, MOST_THREADS) if width <= _WIDE else 1
     shares = list(chunks(len(parts), ceil(len(parts) / count)))
     return reduce(_add, in_threads(lambda share: reduce(_add, map(work, parts[share])), shares))
 

@@ -13,7 +13,7 @@ from scipy import linalg
 from semipar.arrays import Array
 
 #: More threads would mostly wait for the interpreter.
-_MOST_THREADS = 8
+MOST_THREADS = 8
 _LOCK = Lock()
 _holders: list[Any] = []
 
@@ -21,7 +21,7 @@ _holders: list[Any] = []
 def free_threads() -> int:
     """How many threads to use now: as many as BLAS may, so that the caller's limit on it holds."""
     allowed = [pool["num_threads"] for pool in _blas_pools().info()]
-    return min(*allowed, _MOST_THREADS) if allowed else 1
+    return min(*allowed, MOST_THREADS) if allowed else 1
 
 
 def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:

@@ -262,3 +262,28 @@ def test_coded_terms_span_what_patsy_makes(generator, terms):
     assert len(result.params) == len(expected.params)
     assert_allclose(result.fittedvalues, expected.fittedvalues, atol=1e-9)
     assert_allclose(result.predict(data[5:7]), expected.fittedvalues[5:7], atol=1e-9)
+
+
+def test_big_endian_columns_as_categories_and_clusters():
+    data = with_groups(partially_linear()).assign(kind=np.arange(300) % 3)
+    swapped = data.astype({"kind": ">i4", "firm": ">i8", "g": ">f8", "x0": ">f8"})
+    swapped.loc[0, "y"] = data.loc[0, "y"] = np.nan
+    fits = (semipar.plm("y ~ x0 + C(kind) | s(g)", d, cluster="firm") for d in (data, swapped))
+    assert len({str(fit) for fit in fits}) == 1
+
+
+@pytest.mark.parametrize("formula", ["y ~ big", "big ~ x0", "y ~ x0 | s(big)", "y ~ log(big)"])
+def test_an_integer_beyond_floats_is_named(formula):
+    data = partially_linear().assign(big=pd.Series([10**400, *range(1, 300)], dtype=object))
+    with pytest.raises(semipar.DataError, match=r"'big'.*digits"):
+        semipar.plm(formula, data)
+
+
+def test_a_model_of_curves_alone_has_no_bootstrap():
+    with pytest.raises(semipar.SemiparError, match="only curves"):
+        semipar.additive("y ~ s(g) + s(x0)", partially_linear()).bootstrap()
+
+
+def test_a_band_is_labelled_with_its_exact_level():
+    axes = semipar.plm("y ~ x0 | s(g)", partially_linear()).plot(alpha=0.025)
+    assert "97.5% pointwise" in axes.get_legend_handles_labels()[1]

@@ -205,3 +205,11 @@ def test_noise_is_no_exclusion_restriction(generator):
     )
     with pytest.raises(semipar.IdentificationError, match="better than noise"):
         semipar.plm("y ~ x0 + x1 | select(d ~ .)", pd.concat([data, noise], axis=1))
+
+
+def test_effects_do_not_see_later_changes_to_the_data():
+    data = selected().fillna(0.0)
+    values = data.to_numpy(copy=True)
+    result = semipar.heckman(SELECTION, pd.DataFrame(values, columns=data.columns, copy=False))
+    values[:] = 1.0
+    assert_allclose(result.marginal_effects(), semipar.heckman(SELECTION, data).marginal_effects())

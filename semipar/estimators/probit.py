@@ -15,7 +15,7 @@ from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin, plugin_level
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.bases import Expansion, slope
-from semipar.solvers.least_squares import matrix_root
+from semipar.solvers.least_squares import Regression, matrix_root
 from semipar.solvers.probit import derivatives, maximise_probit
 from semipar.solvers.probit_lasso import ProbitLasso
 
@@ -55,13 +55,7 @@ class Probit:
                 f"The selection equation for {shown(sample.name)} has no variable that predicts "
                 "it, so there is no index. Add variables that affect selection."
             )
-        # The linear probability model, on the probit's scale, is a good start.
-        share = sample.response.mean()
-        level = special.ndtri(share)
-        fitted = sample.response - regression.resid - share
-        start = regression.basis @ (
-            level + fitted * np.sqrt(2 * np.pi) * np.exp(level**2 / 2).clip(0, 3)
-        )
+        start = _start(sample, regression)
         ascent = maximise_probit(regression.basis, sample.signs, sample.all_weights, start)
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
@@ -118,6 +112,16 @@ class Probit:
         return float(self.sample.size * (share * np.log(share) + (1 - share) * np.log1p(-share)))
 
 
+def _start(sample: Sample, linear_fit: Regression) -> Array:
+    """The linear probability model on the probit's scale, which is exact for normal regressors."""
+    share = sample.response.mean()
+    level = special.ndtri(share)
+    index = sample.response - linear_fit.resid - share
+    index *= np.sqrt(2 * np.pi) * np.exp(level**2 / 2).clip(0, 3)
+    # A line through the probabilities is flatter, the more the index varies.
+    return linear_fit.basis @ (level + index) / np.sqrt(1 - min(index.var(), 0.8))
+
+
 def _separation(sample: Sample, layout: Layout, direction: Array) -> IdentificationError:
     columns, chosen = sample.linear.matrix[:, layout.support], sample.response == 1
     inside, outside = columns[chosen], columns[~chosen]
@@ -148,7 +152,10 @@ class IndexStep:
     def columns(self) -> Array:
         """The probit's columns on the observed rows, as rows."""
         matrix, layout = self.probit.sample.linear.matrix, self.probit.layout
-        return layout.rows(matrix.T.take(self.observed, axis=1).T, {}).T
+        columns = np.ones((layout.linear.stop, len(self.observed)))
+        for row, at in zip(columns[layout.linear], layout.support, strict=True):
+            row[:] = matrix[:, at][self.observed]
+        return columns
 
     def carried_into(self, fit: SeriesRegression) -> FirstStep:
         """What the regression's covariance needs in order to carry the probit's error."""

@@ -65,10 +65,13 @@ class Frame:
         return name in self._positions and self._dtypes[self._positions[name]].kind in "fiub"
 
     def column(self, name: str) -> pd.Series:
-        """One column as the caller holds it."""
+        """One column with the values that the caller holds."""
         if name in self._outside:
             return self._outside[name]
-        return self.table.iloc[:, self._position(name)]
+        column = self.table.iloc[:, self._position(name)]
+        # pandas cannot hash numbers in another byte order, as some file formats store them.
+        swapped = isinstance(column.dtype, np.dtype) and not column.dtype.isnative
+        return column.astype(column.dtype.newbyteorder()) if swapped else column
 
     def missing(self, name: str) -> Array:
         """A mask of a column's missing values."""
@@ -113,8 +116,9 @@ class Frame:
 
     def subset(self, names: Iterable[str], rows: Array) -> pd.DataFrame:
         """A copy of some columns and rows."""
-        columns = {name: self.column(name).array[rows] for name in names}
-        return pd.DataFrame(columns, index=self.labels[rows], copy=False)
+        whole = len(rows) == len(self)
+        columns = {name: self.column(name).array[slice(None) if whole else rows] for name in names}
+        return pd.DataFrame(columns, index=self.labels[rows], copy=whole)
 
     def describe_rows(self, rows: Array) -> str:
         """Name rows by their labels."""

@@ -44,7 +44,12 @@ class Cells:
         if dtype == np.float64 or isinstance(dtype, pd.CategoricalDtype):
             return values
         if dtype.kind in "fiub" or self._kind() in _NUMBER_KINDS:
-            return pd.Series(values.to_numpy(dtype=float))
+            try:
+                return pd.Series(values.to_numpy(dtype=float))
+            except OverflowError:
+                raise DataError(
+                    f"{shown(self.name)} holds a number of over 300 digits. Correct or drop it."
+                ) from None
         # The first cell tells most text from numbers, at no cost.
         if self._kind() in ("string", "mixed", "mixed-integer") and _is_number(values.iloc[0]):
             codes, cells = self.distinct

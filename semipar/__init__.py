@@ -16,7 +16,7 @@ from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceError",

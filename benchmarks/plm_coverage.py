@@ -23,6 +23,7 @@ class Design:
     curve: str = "smooth"
     clusters: int = 0
     term: str = "s(g)"
+    weighted: bool = False
 
     def __call__(self, generator):
         def normal(*shape):
@@ -43,12 +44,14 @@ class Design:
         data = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(self.columns)])
         data = pd.concat([data, pd.DataFrame({"g": g, "cluster": cluster})], axis=1)
         data["y"] = x[:, :4] @ coef + curve(g) + noise
+        data["w"] = generator.lognormal(0, 0.7, self.rows)
         truth = {f"x{j + 1}": value for j, value in enumerate(coef)}
         return Draw(data, truth | {("g", at): curve(at) - curve(g).mean() for at in POINTS})
 
     def fit(self, data):
         cluster = "cluster" if self.clusters else None
-        return semipar.plm(f"y ~ . - cluster | {self.term}", data, cluster=cluster)
+        formula, weights = f"y ~ . - cluster - w | {self.term}", "w" if self.weighted else None
+        return semipar.plm(formula, data, cluster=cluster, weights=weights)
 
 
 VARIANTS = {
@@ -56,6 +59,7 @@ VARIANTS = {
     "skewed noise": {"noise": "skewed"},
     "heteroskedastic": {"noise": "heteroskedastic"},
     "50 clusters": {"clusters": 50},
+    "sampling weights": {"weighted": True},
     "kink at 0": {"curve": "kink"},
     "kink, df=20": {"curve": "kink", "term": "s(g, df=20)"},
 }

@@ -20,7 +20,7 @@ _VECTORS = 8
 
 
 def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
-    """Add up what ``work`` returns for each part of the rows: an array, a tuple of them, or None.
+    """Add up what ``work`` returns for each part of the rows: an array, or a tuple of them.
 
     ``width`` is roughly how many numbers it handles for each row. It may write to its own rows of
     an array, but to nothing else that is shared.
@@ -35,13 +35,18 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
     return reduce(_add, in_threads(lambda share: reduce(_add, map(work, parts[share])), shares))
 
 
+def for_each_part(work: Callable[[slice], object], rows: int, width: int) -> None:
+    """The same for work that only writes."""
+    sum_over_rows(lambda part: bool(work(part)), rows, width)
+
+
 def fill_rows(work: Callable[[slice], Array], out: Array, width: int | None = None) -> Array:
     """Fill the last axis of ``out``, which runs over the rows, with what ``work`` returns."""
 
     def fill(part: slice) -> None:
         out[..., part] = work(part)
 
-    sum_over_rows(fill, out.shape[-1], width or int(np.prod(out.shape[:-1])))
+    for_each_part(fill, out.shape[-1], width or int(np.prod(out.shape[:-1])))
     return out
 
 
@@ -64,6 +69,4 @@ def _part_rows(width: int) -> int:
 
 
 def _add(total: Any, more: Any) -> Any:
-    if isinstance(total, tuple):
-        return tuple(map(add, total, more))
-    return None if total is None else total + more
+    return tuple(map(add, total, more)) if isinstance(total, tuple) else total + more

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from threading import Lock
+from threading import Lock, main_thread
 from typing import Any
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import ThreadpoolController
 
 from semipar.arrays import Array
 
@@ -27,7 +28,7 @@ def free_threads() -> int:
 def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     """What ``work`` returns for each task. Our threads take the place of those of BLAS."""
     count = min(len(tasks), free_threads()) if len(tasks) > 1 else 1
-    if count == 1:
+    if count == 1 or not main_thread().is_alive():  # Without it, no thread may start.
         return [work(task) for task in tasks]
     errors = np.geterr()
 
@@ -65,12 +66,4 @@ def lapack(routine: str, square: Array, *others: Array, **options: int) -> Any:
 
 @cache
 def _blas_pools() -> Any:
-    return thread_pools().select(user_api="blas")
-
-
-@cache
-def thread_pools() -> Any:
-    """The thread pools of the libraries that are loaded."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")

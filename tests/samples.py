@@ -37,3 +37,8 @@ def selected(seed=0, rows=600, rho=0.6):
 def binomial_margin(runs, chance=0.95):
     """Three and a half standard errors of a share."""
     return 3.5 * np.sqrt(chance * (1 - chance) / runs)
+
+
+def incomes(seed, rows):
+    """Skewed and rounded, so that most rows crowd on few of the distinct values."""
+    return np.random.default_rng(seed).lognormal(10, 1, rows).round(-2)

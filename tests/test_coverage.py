@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from samples import SELECTION, binomial_margin, partially_linear, selected
+from samples import SELECTION, binomial_margin, incomes, partially_linear, selected
 
 import semipar
 from semipar.simulate import GregoryMammenWahl, Zhu
@@ -60,6 +60,15 @@ def test_band_derivative_prediction_and_curve_tests():
         ]
 
     assert_near(shares(trial, 300), 0.95, 300)
+
+
+def test_curve_tests_on_rounded_incomes():
+    def trial(seed):
+        data = partially_linear(seed, 40_000, 2).assign(income=incomes(seed + 1000, 40_000))
+        curve = semipar.plm("y ~ x0 + x1 | s(income)", data).smooth()
+        return [curve.test(null).pvalue > 0.05 for null in ("zero", "linear")]
+
+    assert_near(shares(trial, 150), 0.95, 150)
 
 
 @pytest.mark.parametrize(

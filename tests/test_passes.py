@@ -1,5 +1,8 @@
 """Tall data is worked through in parts and on threads. Neither may show in a result."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -87,3 +90,15 @@ def test_parts_give_the_result_of_the_whole(generator, monkeypatch, door, formul
     np.testing.assert_allclose(found[1][0], found[0][0], rtol=1e-8)
     np.testing.assert_allclose(found[1][1], found[0][1], atol=1e-8)
     assert found[1][2] == found[0][2]
+
+
+def test_a_thread_may_outlive_the_main_one():
+    script = (
+        "import threading, numpy, semipar.passes as p\n"
+        "def work():\n"
+        "    threading.main_thread().join()\n"
+        "    print(p.row_wise(numpy.exp, numpy.zeros(10**6)).sum())\n"
+        "threading.Thread(target=work).start()"
+    )
+    options = {"env": os.environ | {"OPENBLAS_NUM_THREADS": "2"}, "text": True}
+    assert subprocess.check_output([sys.executable, "-c", script], **options) == "1000000.0\n"

@@ -287,3 +287,9 @@ def test_a_model_of_curves_alone_has_no_bootstrap():
 def test_a_band_is_labelled_with_its_exact_level():
     axes = semipar.plm("y ~ x0 | s(g)", partially_linear()).plot(alpha=0.025)
     assert "97.5% pointwise" in axes.get_legend_handles_labels()[1]
+
+
+def test_an_interaction_with_a_single_level_is_refused():
+    data = with_groups(partially_linear(), clusters=3).assign(one="a")
+    with pytest.raises(semipar.IdentificationError, match="constant"):
+        semipar.plm("y ~ x0:one:C(firm)", data)

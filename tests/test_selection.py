@@ -1,5 +1,7 @@
 """Selection models against statsmodels, numerical derivatives and a known truth."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -213,3 +215,36 @@ def test_effects_do_not_see_later_changes_to_the_data():
     result = semipar.heckman(SELECTION, pd.DataFrame(values, columns=data.columns, copy=False))
     values[:] = 1.0
     assert_allclose(result.marginal_effects(), semipar.heckman(SELECTION, data).marginal_effects())
+
+
+DOORS = {
+    "ml": semipar.heckman,
+    "twostep": partial(semipar.heckman, method="twostep"),
+    "plm": semipar.plm,
+}
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_the_clusters_own_dummies_have_no_standard_errors(door):
+    data = with_groups(selected(rows=6000), clusters=60)
+    formula = "y ~ x0 + x1 + C(firm) | select(d ~ x0 + x1 + z + C(firm))"
+    result, plain = (DOORS[door](formula, data, cluster=cluster) for cluster in ("firm", None))
+    for ours, theirs in ((result, plain), (result.selection, plain.selection)):
+        assert ours.bse.filter(like="firm").isna().all()
+        # The rows are independent, so only the noise of 60 clusters (9%) sets the two apart.
+        assert_allclose(ours.bse[["x0", "x1"]], theirs.bse[["x0", "x1"]], rtol=0.3)
+    for kind in ("probability", "conditional"):
+        effects = result.marginal_effects(kind)
+        assert list(effects.index) == ["x0", "x1", "z"]
+        assert_allclose(effects["se"], plain.marginal_effects(kind)["se"], rtol=0.3)
+    assert "No standard error" in repr(result.get_prediction(data[:2], "probability"))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_wide_probit_keeps_one_of_two_near_copies(seed):
+    generator = np.random.default_rng(seed)
+    data = pd.DataFrame(generator.standard_normal((400, 60))).add_prefix("x")
+    data["x1"] = data["x0"] + 1e-5 * data["x1"]
+    data["d"] = 1 * (data["x0"] + data["x2"] + generator.standard_normal(400) > 0)
+    result = semipar.plm("y ~ x3 | select(d ~ .)", data.assign(y=generator.standard_normal(400)))
+    assert len({"x0", "x1"} & set(result.selection.selected)) == 1

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from samples import partially_linear, with_groups
+from samples import incomes, partially_linear, with_groups
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 import semipar
 from semipar.smoothers import BY_NAME, Kernel, KernelRidge, Series
+from semipar.smoothers.base import effective_rows
 
 TREES = ExtraTreesRegressor(5, min_samples_leaf=8)
 ALL = [
@@ -136,3 +137,32 @@ def test_a_learner_has_no_curve_intervals():
     curve = semipar.plm("y ~ x0 | s(g)", partially_linear(), smoother=TREES).smooth()
     with pytest.raises(semipar.IdentificationError, match="smoothing bias is unknown"):
         curve.conf_int()
+
+
+@pytest.mark.parametrize("smoother", ["spline", "kernel"])
+def test_sampling_weights_do_not_pass_for_signal(smoother):
+    for seed in range(4):
+        data = partially_linear(seed, rows=20_000)
+        data["w"] = np.random.default_rng(seed).lognormal(0, 1.2, len(data))
+        weighted, plain = (
+            semipar.plm("y ~ x0 + x1 | s(g)", data, smoother=smoother, weights=weights).smooth().edf
+            for weights in ("w", None)
+        )
+        assert weighted < 2 * plain
+
+
+def test_effective_rows_under_both_kinds_of_weights(generator):
+    index, noise = generator.uniform(size=(100_000, 1)), generator.standard_normal(100_000)
+    weights = generator.choice([0.2, 5.0], 100_000, p=[0.8, 0.2])
+    found = effective_rows(index, np.column_stack([noise / np.sqrt(weights), noise]), weights)
+    np.testing.assert_allclose(
+        found, [100_000, weights.sum() ** 2 / (weights @ weights)], rtol=0.05
+    )
+
+
+def test_a_polynomial_stops_where_skewed_values_cannot_support_it():
+    # One income lies far beyond the others in this draw.
+    data = partially_linear(rows=50_000).assign(g=incomes(11, 50_000))
+    with pytest.raises(semipar.IdentificationError):
+        semipar.plm("y ~ x0 | s(g, df=15)", data, smoother="series")
+    assert 3 <= semipar.plm("y ~ x0 | s(g)", data, smoother="series").smooth().edf < 15

@@ -93,8 +93,8 @@ def _by_rule(
     order = canonical_order(target, *(smooth.index for smooth in sample.smooths[:20]))
     solver, folds = blocks.solver(), fold_numbers(order, FOLDS, sample.clusters)
     path = cross_validate(solver, target, relative_levels(blocks), folds, sparse=not debiased)
-    norms = solver.group_norms(path.coef)
-    return group_lasso(blocks, target, float(path.levels[path.best])), replace(path, coef=norms)
+    best = group_lasso(blocks, target, float(path.levels[path.best]), path.coef[path.best])
+    return best, replace(path, coef=solver.group_norms(path.coef))
 
 
 def _refit(

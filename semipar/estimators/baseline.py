@@ -18,7 +18,11 @@ def plain_least_squares(fit: Fit) -> Array | None:
     lines = [smooth.index for smooth in sample.smooths if smooth.place != SELECTION_INDEX]
     try:
         coef = Regression(
-            [*lines, linear.matrix], sample.response, sample.weights, linear.intercept, fit.products
+            [*lines, linear.matrix],
+            sample.response,
+            sample.weights,
+            linear.intercept,
+            fit.linear_products,
         ).coef
     except IdentificationError:
         return None

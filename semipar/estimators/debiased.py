@@ -108,10 +108,8 @@ class DebiasedCurves:
         controls = SeriesRegression(sample, self.fixed).regression
         own = controls.residualise(values.T * sample.root_weights)
         penalties = self._nodewise_penalties(own, group)
-        nodewise = self.blocks.solver().solve(own[:, None], penalties, None, NODEWISE_TOLERANCE)[
-            :, 0
-        ]
-        instruments = own - nodewise @ self.blocks.columns
+        nodewise = self.blocks.solver().solve(own[:, None], penalties, tolerance=NODEWISE_TOLERANCE)
+        instruments = own - nodewise[:, 0] @ self.blocks.columns
         lengths = row_norms(own)
         system = instruments @ own.T / np.outer(lengths, lengths).clip(1e-300)
         if np.linalg.cond(system) > 1e10:

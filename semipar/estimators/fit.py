@@ -149,8 +149,8 @@ class Fit:
     #: Whether the curve is a known function, and the names of its coefficients that are reported.
     parametric: bool = False
     extra: tuple[str, ...] = ()
-    #: Those of a regression on all the linear columns, if the fit is one.
-    products: Array | None = None
+    #: The inner products of all the linear columns and the outcome, if the fit needed them.
+    linear_products: Array | None = None
     _cache: dict[tuple[str, int], Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

@@ -129,7 +129,7 @@ def _outcome_fit(
         smoother="Mills ratio",
         parametric=True,
         extra=extra,
-        products=second.regression.products,
+        linear_products=second.regression.last_products,
     )
 
 

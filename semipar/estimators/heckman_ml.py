@@ -1,12 +1,14 @@
 """Heckman's likelihood for one sample: its starts, its search, and its maxima in user units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from semipar.arrays import Array
 from semipar.estimators.probit import IndexStep
 from semipar.inference.estimates import Estimates
+from semipar.inference.sandwich import likelihood_estimates
 from semipar.inference.series_model import SeriesRegression
 from semipar.sample import SELECTION_INDEX
 from semipar.smoothers.bases import thinned
@@ -34,7 +36,7 @@ class LikelihoodProblem:
 
     def __init__(self, second: SeriesRegression, step: IndexStep) -> None:
         sample, probit, seen = second.sample, step.probit, step.observed
-        self._step, self._intercept = step, second.layout.intercept
+        self._step, self._intercept, self._clusters = step, second.layout.intercept, sample.clusters
         self._ols = Regression([sample.linear.matrix], sample.response, None, self._intercept)
         self._unit = np.sqrt(self._ols.residual_squares / sample.size)
         self._unseen = np.flatnonzero(np.bincount(seen, minlength=probit.sample.size) == 0)
@@ -76,32 +78,31 @@ class LikelihoodProblem:
         """A maximum in the data's own units."""
         probit, ols, point = self._step.probit, self._ols, end.point
         count, covariance = len(probit.point), probit.covariance
-        root = np.linalg.inv(end.information)
-        if covariance.kind == "nonrobust":
-            root = matrix_root(root)
-        else:
-            scores = np.zeros((len(point), probit.sample.size))
-            seen, unseen = self.likelihood.scores(point)
-            scores[:, self._step.observed], scores[:count, self._unseen] = seen, unseen
-            factor = covariance.correction(probit.sample.size, probit.sample.size - len(point))
-            root = root @ covariance.root(scores, np.full(probit.sample.size, factor))
         sigma, rho = self._unit * np.exp(point[-2]), np.tanh(point[-1])
-        to_outcome = ols.to_coef * self._unit
-        outcome, outcome_root = ols.coef + to_outcome @ point[count:-2], to_outcome @ root[count:-2]
-        sigma_root, rho_root = sigma * root[-2], (1 - rho**2) * root[-1]
-        at = int(self._intercept)
-        coef = [
-            np.insert(outcome, at, rho * sigma),
-            probit.to_coef @ point[:count],
-            np.array([sigma, rho]),
-        ]
-        roots = [
-            np.insert(outcome_root, at, rho * sigma_root + sigma * rho_root, axis=0),
-            probit.to_coef @ root[:count],
-            np.array([sigma_root, rho_root]),
-        ]
-        estimates = Estimates(np.concatenate(coef), np.vstack(roots), covariance.df(np.inf))
+        to_outcome, at = ols.to_coef * self._unit, int(self._intercept)
+        outcome = np.insert(ols.coef + to_outcome @ point[count:-2], at, rho * sigma)
+        coef = np.concatenate([outcome, probit.to_coef @ point[:count], [sigma, rho]])
+        # How the coefficients move with the point, for the delta method.
+        moves = block_diag(probit.to_coef, to_outcome, sigma, 1 - rho**2)
+        by_outcome = np.insert(moves[count:-2], at, rho * moves[-2] + sigma * moves[-1], axis=0)
+        to_coef = np.vstack([by_outcome, moves[:count], moves[-2:]])
+        inverse, df = np.linalg.inv(end.information), covariance.df(np.inf)
+        if covariance.kind == "nonrobust":
+            estimates = Estimates(coef, to_coef @ matrix_root(inverse), df)
+        else:
+            root = to_coef @ inverse @ self._score_root(point)
+            among_seen = replace(covariance, clusters=self._clusters).unseen(ols.basis)
+            blind = block_diag(covariance.unseen(probit.basis), among_seen, np.empty((2, 0)))
+            estimates = likelihood_estimates(coef, root, to_coef, end.information, blind, df)
         return Maximum(end.loglik + self._jacobian, estimates)
+
+    def _score_root(self, point: Array) -> Array:
+        probit, rows = self._step.probit, self._step.probit.sample.size
+        scores = np.zeros((len(point), rows))
+        seen, unseen = self.likelihood.scores(point)
+        scores[:, self._step.observed], scores[: len(unseen), self._unseen] = seen, unseen
+        factor = probit.covariance.correction(rows, rows - len(point))
+        return probit.covariance.root(scores, np.full(rows, factor))
 
     def _start(self, rho: float) -> Array:
         """Least squares, corrected as if rho were known."""

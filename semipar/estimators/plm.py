@@ -11,8 +11,9 @@ from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.fit import CurveEstimate, Fit, Known, Surface
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
-from semipar.inference.covariance import Covariance, FirstStep, regression_estimates
+from semipar.inference.covariance import Covariance
 from semipar.inference.double_selection import DoubleSelection, Projected
+from semipar.inference.sandwich import FirstStep, regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
@@ -40,7 +41,7 @@ def fit_plm(
     if penalty is None or sample.linear.focus.all():
         everything = full_regression(sample, bases).grown(series)
         fit = refitted(everything, smoother, covariance, index_step)
-        return replace(fit, products=everything.regression.products)
+        return replace(fit, linear_products=everything.regression.last_products)
 
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}

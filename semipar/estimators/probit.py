@@ -9,8 +9,9 @@ from scipy import special
 from semipar.arrays import Array, ratio
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
 from semipar.estimators.screening import full_regression
-from semipar.inference.covariance import Covariance, FirstStep
+from semipar.inference.covariance import Covariance
 from semipar.inference.estimates import Estimates
+from semipar.inference.sandwich import FirstStep, likelihood_estimates
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin, plugin_level
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
@@ -86,24 +87,26 @@ class Probit:
     def scores(self) -> Array:
         """Coefficients by rows: each row's influence; if nonrobust, its spread in the model."""
         _, score, curvature = derivatives(self.index, self.sample.signs)
-        weights, kind = self.sample.all_weights, self.covariance.kind
+        weights, covariance = self.sample.all_weights, self.covariance
         pulls = np.linalg.inv(self.information) @ self.basis
-        if kind == "nonrobust":
+        if covariance.kind == "nonrobust":
             return self.to_coef @ pulls * np.sqrt(curvature)
-        score = score * weights * self.covariance.correction(len(score), len(score) - len(pulls))
-        if self.covariance.power:
+        score = score * weights * covariance.correction(len(score), len(score) - len(pulls))
+        if covariance.power:
             leverage = np.einsum("ij,ij->j", pulls, self.basis) * curvature * weights
-            score = self.covariance.levered(score, leverage, score)
+            score = covariance.levered(score, leverage, score)
         return self.to_coef @ pulls * score
 
     @cached_property
     def estimates(self) -> Estimates:
         """The coefficients with their covariance."""
-        if self.covariance.kind == "nonrobust":
-            root = self.to_coef @ matrix_root(np.linalg.inv(self.information))
-        else:
-            root = self.covariance.root(self.scores, np.ones(self.sample.size))
-        return Estimates(self.coef, root, self.covariance.df(np.inf))
+        covariance, df = self.covariance, self.covariance.df(np.inf)
+        if covariance.kind == "nonrobust":
+            root = matrix_root(np.linalg.inv(self.information))
+            return Estimates(self.coef, self.to_coef @ root, df)
+        root = covariance.root(self.scores, np.ones(self.sample.size))
+        unseen = covariance.unseen(self.basis)
+        return likelihood_estimates(self.coef, root, self.to_coef, self.information, unseen, df)
 
     @property
     def null_loglik(self) -> float:

@@ -13,9 +13,9 @@ from semipar.estimators.fit import Fit
 from semipar.estimators.plm import fit_plm, residual_regression, series_for
 from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso, with_index
 from semipar.estimators.screening import screen, screen_wide
-from semipar.inference.covariance import regression_estimates
 from semipar.inference.double_selection import DoubleSelection
 from semipar.inference.estimates import Estimates
+from semipar.inference.sandwich import regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression, controls_then, first_basis
 from semipar.penalty.plugin import Plugin
 from semipar.penalty.rules import Penalty, ZhuRule

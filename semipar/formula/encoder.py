@@ -95,6 +95,9 @@ class Encoder:
         matrix = np.empty((len(names), len(rows)))
         starts = np.searchsorted(owners, np.arange(len(self.terms) + 1))
         for term, columns in zip(self.terms, np.split(matrix, starts[1:-1]), strict=True):
+            if _is_void(term, values):
+                columns[:] = 1.0  # The estimator will name it as a constant.
+                continue
             numbers = [values[f] for f in term if isinstance(values[f], np.ndarray)]
             if term in coded:
                 # "clip" spares the copy that numpy makes in case of an error.
@@ -121,13 +124,8 @@ class Encoder:
             return frozenset(f for f in term if not isinstance(values.get(f), Category))
 
         wanted = [t for t in self.terms if not all(isinstance(values[f], np.ndarray) for f in t)]
-        # A category with one level is a constant column, which the estimator will name.
-        coded = {
-            term: _Coded([_label(term)], np.ones((1, 1)), np.zeros(rows, dtype=np.intp))
-            for term in wanted
-            if any(isinstance(values[f], Category) and _width(values[f]) < 2 for f in term)
-        }
-        cases = {t: _cases([values[f] for f in t], rows) for t in wanted if t not in coded}
+        cases = {t: _cases([values[f] for f in t], rows) for t in wanted if not _is_void(t, values)}
+        coded: dict[Term, _Coded] = {}
         if not cases:
             return coded
         parts = {numeric_part(term) for term in cases}
@@ -165,6 +163,11 @@ class _Coded(NamedTuple):
     names: list[str]
     table: Array
     cases: Array
+
+
+def _is_void(term: Term, values: dict[Factor, Any]) -> bool:
+    """Whether a term holds a category with only one level."""
+    return any(isinstance(values[f], Category) and _width(values[f]) < 2 for f in term)
 
 
 def _cases(factors: Sequence[Any], rows: int) -> tuple[Array, Array]:

@@ -89,7 +89,11 @@ class SeriesCurve:
         null = orthonormal_rows(null[:1] if hypothesis == "zero" else null)
         probes = orthonormal_rows(np.vstack([null[0], self._probes(points, values).T]))
         # Keep the probes that every curve of the null hypothesis is orthogonal to.
-        contrasts = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes @ values
+        probes = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes
+        # Where the rows crowd on few values, there are more probes than the basis can answer.
+        span = orthonormal_rows(np.vstack([null[0], values.T]))
+        turn, cosines, _ = np.linalg.svd(probes @ span.T, full_matrices=False)
+        contrasts = turn[:, cosines > 0.01].T @ probes @ values
         if not len(contrasts):
             return Test(np.nan, np.nan, 0, np.nan)
         return self.estimates.combine(contrasts).small_sample_wald()

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
-from semipar.inference.covariance import Covariance, last_coordinates, regression_estimates
+from semipar.inference.covariance import Covariance
 from semipar.inference.estimates import Estimates
 from semipar.inference.group_selection import GroupSelection
+from semipar.inference.sandwich import last_coordinates, regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, chunks, group_sums, ratio, row_norms
-from semipar.passes import sum_over_rows
+from semipar.passes import for_each_part
 from semipar.solvers.least_squares import matrix_root
 
 #: An estimate has no robust standard error if more than this share of its variance comes from
@@ -54,29 +54,34 @@ class Influence:
 
     #: Estimates by orthonormal directions.
     loading: Array
-    #: The directions on the rows of highest leverage; on all rows if there are clusters.
-    directions: Array
+    #: The directions on the rows of highest leverage; on all rows if there are clusters. ``None``
+    #: for a likelihood, whose tests are asymptotic.
+    directions: Array | None
     clusters: Array | None
     #: Unit combinations of the directions whose residuals are zero whatever the errors were.
     unseen: Array
     #: That of the residuals.
     skewness: float = 0.0
+    #: An estimate with more of its variance in the unseen directions has no standard error.
+    most_unseen: float = UNSEEN_SHARE
 
     @property
     def joint_shares(self) -> Array:
         """Each row's leverage on the estimates as a whole."""
         return leverage_of(np.linalg.qr(self.loading.T)[0].T @ self.directions)
 
-    def condensed(self) -> "Influence":
-        """For many estimates: only the most influential clusters, in no more rows than needed."""
-        if self.clusters is None:
-            return self
-        groups = np.split(np.argsort(self.clusters), np.cumsum(np.bincount(self.clusters))[:-1])
-        traces = np.bincount(self.clusters, self.joint_shares)
-        blocks = (self.directions[:, groups[at]] for at in np.argsort(traces)[-_MOST_CLUSTERS:])
+    @cached_property
+    def condensed(self) -> tuple[Array, Array]:
+        """Directions and clusters: only the most influential, in no more rows than needed."""
+        assert self.clusters is not None and self.directions is not None
+        order, counts = np.argsort(self.clusters), np.bincount(self.clusters)
+        ends, kept = np.cumsum(counts), np.arange(len(counts))
+        if len(kept) > _MOST_CLUSTERS:
+            kept = np.argsort(np.bincount(self.clusters, self.joint_shares))[-_MOST_CLUSTERS:]
+        blocks = (self.directions.take(order[ends[at] - counts[at] : ends[at]], 1) for at in kept)
         roots = [matrix_root(b @ b.T) if b.shape[1] > len(b) else b for b in blocks]
         clusters = np.repeat(np.arange(len(roots)), [root.shape[1] for root in roots])
-        return replace(self, directions=np.hstack(roots), clusters=clusters)
+        return np.hstack(roots), clusters
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +110,7 @@ class Estimates:
             return self.root
         loading = self.influence.loading
         share = ratio(row_norms(loading @ self.influence.unseen), row_norms(loading)) ** 2
-        return np.where(share[:, None] > UNSEEN_SHARE, np.nan, self.root)
+        return np.where(share[:, None] > self.influence.most_unseen, np.nan, self.root)
 
     @cached_property
     def se(self) -> Array:
@@ -151,7 +156,11 @@ class Estimates:
         A combination may leave out the last estimates.
         """
         se, df = np.empty((2, count))
-        condensed = replace(self, influence=self.influence and self.influence.condensed())
+        condensed = self
+        if self.influence and self.influence.clusters is not None:
+            directions, clusters = self.influence.condensed
+            influence = replace(self.influence, directions=directions, clusters=clusters)
+            condensed = replace(self, influence=influence)
 
         def fill(part: slice) -> None:
             rows = weights(part)
@@ -161,7 +170,7 @@ class Estimates:
                 se[part][some], df[part][some] = found.se, found.df
 
         if count:
-            sum_over_rows(fill, count, max(len(self.coef), _AT_ONCE))
+            for_each_part(fill, count, max(len(self.coef), _AT_ONCE))
         return se, df
 
     def with_pooled_noise(self) -> "Estimates":
@@ -172,7 +181,7 @@ class Estimates:
 
     def with_own_df(self) -> "Estimates":
         """Give each estimate Satterthwaite's degrees of freedom: few, if it rests on few rows."""
-        if self.influence is None:
+        if self.influence is None or self.influence.directions is None:
             return self
         loading = ratio(self.influence.loading, row_norms(self.influence.loading)[:, None])
         shares = (loading @ self.influence.directions) ** 2
@@ -197,7 +206,7 @@ class Estimates:
         The covariance is treated as a Wishart matrix with the same total variance, which gives
         Hotelling's distribution (Tipton and Pustejovsky).
         """
-        if self.influence is None:
+        if self.influence is None or self.influence.directions is None:
             return self.wald()
         clusters = self.influence.clusters
         wald, count = self._wald(self.known_root, 0.0)

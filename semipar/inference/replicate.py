@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from semipar.errors import SemiparError, check_count
-from semipar.threads import one_blas_thread, thread_pools
+from semipar.threads import one_blas_thread
 
 Task = Callable[[np.random.Generator], Any]
 
@@ -59,6 +61,12 @@ def replicate(
 
 
 def _run(task: Task, seed: int, number: int) -> tuple[int, Any]:
-    # The number of BLAS threads changes the order of sums, and so the last digits.
-    with one_blas_thread(), thread_pools().limit(limits=1):
+    # The number of threads changes the order of sums, and so the last digits.
+    with one_blas_thread(), _openmp_pools().limit(limits=1):
         return number, task(np.random.default_rng([seed, number]))
+
+
+@cache
+def _openmp_pools() -> Any:
+    """Those of a scikit-learn smoother, say."""
+    return ThreadpoolController().select(user_api="openmp")

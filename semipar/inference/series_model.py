@@ -9,9 +9,10 @@ from scipy import special
 
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError, shown
-from semipar.inference.covariance import Covariance, FirstStep, regression_estimates
+from semipar.inference.covariance import Covariance
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.estimates import Estimates
+from semipar.inference.sandwich import FirstStep, regression_estimates
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.bases import Basis, OnProbability
@@ -74,11 +75,13 @@ class SeriesModel:
 class SeriesRegression:
     """A layout fitted to a sample. It holds large arrays, so fits keep its ``model`` instead."""
 
-    def __init__(self, sample: Sample, layout: Layout, known: Array | None = None) -> None:
+    def __init__(
+        self, sample: Sample, layout: Layout, linear_products: Array | None = None
+    ) -> None:
         self.sample, self.layout = sample, layout
         blocks = layout.blocks(sample.linear.matrix, sample.indexes)
         self.regression = Regression(
-            blocks, sample.response, sample.weights, layout.intercept, known
+            blocks, sample.response, sample.weights, layout.intercept, linear_products
         )
         self.values = dict(zip(layout.bases, blocks, strict=False))
 
@@ -117,7 +120,7 @@ class SeriesRegression:
             return self
         try:
             layout = replace(self.layout, bases=bases)
-            return SeriesRegression(self.sample, layout, self.regression.products)
+            return SeriesRegression(self.sample, layout, self.regression.last_products)
         except CollinearError:
             return self
 

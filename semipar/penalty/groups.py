@@ -37,10 +37,12 @@ def relative_levels(blocks: Blocks) -> Array:
     return levels / levels.max()
 
 
-def group_lasso(blocks: Blocks, target: Array, level: float) -> GroupFit:
+def group_lasso(
+    blocks: Blocks, target: Array, level: float, start: Array | None = None
+) -> GroupFit:
     """The group Lasso at a given level."""
     solver, penalties = blocks.solver(), level * relative_levels(blocks)
-    coef = solver.solve(target[None, None], penalties[None])
+    coef = solver.solve(target[None, None], penalties[None], start)
     return GroupFit(level, penalties, coef[0, 0], solver.active(coef)[0])
 
 

@@ -76,7 +76,7 @@ def _changes(
     cells = Cells(variable, data[variable], Frame(data), np.arange(len(data)))
     values = cells.cleaned()
     factors = (*design.outcome.factors, *design.selection.factors)
-    jumps = any(factor.jumps and variable in factor.variables for factor in factors)
+    jumps = [factor for factor in factors if factor.jumps and variable in factor.variables]
     if values.dtype == np.float64 and not jumps:
         if values.isin([0, 1]).all():
             yield variable, average(variable, 1.0, 1) - average(variable, 0.0, 1)
@@ -87,6 +87,8 @@ def _changes(
             gap = np.where(ahead > behind, ahead - behind, np.nan)
             yield variable, average(variable, ahead, gap) - average(variable, behind, gap)
         return
+    if any(len(factor.levels or ()) > _MOST_LEVELS for factor in jumps):
+        return  # Fixed effects, as of states or firms.
     if values.nunique() > _MOST_LEVELS:
         raise IdentificationError(
             f"{shown(variable)} enters through a category or a comparison, so it has no slope, "

@@ -112,4 +112,10 @@ class Prediction:
         return pd.DataFrame(values, self._mean.index, names)
 
     def __repr__(self) -> str:
-        return repr(self.summary_frame())
+        text = repr(self.summary_frame())
+        if (self._se.isna() & self._mean.notna()).any():
+            text += (
+                "\nNo standard error: a smoothed variable has no data there, or the prediction\n"
+                "rests on a single row or cluster, as it does with the clusters' own dummies."
+            )
+        return text

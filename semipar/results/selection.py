@@ -87,8 +87,9 @@ class SelectionResults(Results):
         Returns
         -------
         pandas.DataFrame
-            As :meth:`tidy`. For a dummy or a category, the change from the first level. After a
-            Lasso, the selected variables' effects, from a refit with their controls.
+            As :meth:`tidy`. For a dummy or a category, the change from the first level; a
+            category of over 50 levels is left out. After a Lasso, the selected variables' effects,
+            from a refit with their controls.
         """
         self._both.check_kind(kind, level=False)
         read = partial(self._read, kind=kind)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from semipar.arrays import Array, group_sums
+from semipar.arrays import Array, group_sums, ratio
 from semipar.passes import row_wise
 from semipar.smoothers.bases import thinned
 
@@ -67,11 +67,26 @@ class Smoother(ABC):
         return self.for_curve(len(index)).fit(index, target[:, None], weights)
 
 
-def aicc(residual_squares: Array, edf: Array | float, rows: int) -> Array:
+def aicc(residual_squares: Array, edf: Array | float, rows: Array | float) -> Array:
     """The corrected AIC of Hurvich, Simonoff and Tsai; infinite when the fit is saturated."""
     room = rows - np.asarray(edf) - 2.0
     penalty = np.where(room > 0, 2 * (edf + 1.0) / np.maximum(room, 1e-9), np.inf)
     return np.log(np.maximum(residual_squares, 1e-300)) + penalty
+
+
+def effective_rows(index: Array, columns: Array, weights: Array | None) -> Array:
+    """For each column, the number of rows that its tuning may count on.
+
+    Under precision weights it is all of them. Sampling weights let a fit chase the heavy rows'
+    errors, which are no smaller than the others, and so count for fewer (Kish's effective size).
+    """
+    rows = len(index)
+    if weights is None:
+        return np.full(columns.shape[1], float(rows))
+    cells = Pool.cells(index, max(round(min(rows / 20, 400) ** (1 / index.shape[1])), 2))
+    noise = (columns - Pool.of_cells(index, columns, weights, cells).means[cells]) ** 2
+    found = weights.sum() * ratio(weights @ noise, weights**2 @ noise)
+    return found.clip(min(rows, 30), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +103,16 @@ class Pool:
     @classmethod
     def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> "Pool":
         """Merge ties, and neighbours too where a variable has more distinct values than cells."""
+        return cls.of_cells(index, columns, weights, cls.cells(index, cells))
+
+    @staticmethod
+    def cells(index: Array, count: int) -> Array:
+        """Each row's cell, with at most so many along each variable."""
         codes = np.zeros(len(index), dtype=np.intp)
         for values in index.T:
-            edges = thinned(np.unique(values), cells)
+            edges = thinned(np.unique(values), count)
             codes = codes * len(edges) + row_wise(edges.searchsorted, values)
-        return cls.of_cells(index, columns, weights, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
+        return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
     @classmethod
     def of_cells(cls, index: Array, columns: Array, weights: Array | None, codes: Array) -> "Pool":

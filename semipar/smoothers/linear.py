@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from semipar.arrays import Array, weighted_mean
-from semipar.smoothers.base import UNDERSMOOTHING, Projection, Smoother, aicc
+from semipar.smoothers.base import UNDERSMOOTHING, Projection, Smoother, aicc, effective_rows
 from semipar.smoothers.bases import Expansion, Grid
 from semipar.smoothers.series import usual_size
 
@@ -79,12 +79,13 @@ class LinearSmoother(Smoother):
         level = weighted_mean(columns, weights)
         centred = columns - level
         sums, total = binned.gather @ centred, _squares(centred, weights)
+        rows = effective_rows(index, centred, weights)
         least, values = np.full(len(level), np.inf), np.zeros(sums.shape)
         edf, tuning = np.ones(len(level)), np.full(len(level), "a constant", dtype=object)
         for _, words, build in self.operators(binned):
             operator = build()
             trial, size = operator @ sums, binned.edf(operator)
-            score = _score(binned, trial, sums, total, size)
+            score = _score(binned, trial, sums, total, size, rows)
             better = score < least
             least[better], values[:, better] = score[better], trial[:, better]
             edf[better], tuning[better] = size, words
@@ -99,11 +100,12 @@ class LinearSmoother(Smoother):
         level = weighted_mean(target, weights)
         centred = (target - level)[:, None]
         sums, total = binned.gather @ centred, _squares(centred, weights)
+        rows = effective_rows(index, centred, weights)
         candidates, sizes, scores = list(self.operators(binned)), [], []
         for candidate in candidates:
             operator = candidate.build()
             sizes.append(binned.edf(operator))
-            scores.append(_score(binned, operator @ sums, sums, total, sizes[-1])[0])
+            scores.append(_score(binned, operator @ sums, sums, total, sizes[-1], rows)[0])
         best = int(np.argmin(scores))
         wanted = max(UNDERSMOOTHING * sizes[best], usual_size(*index.shape))
         family = (
@@ -120,7 +122,9 @@ def _squares(columns: Array, weights: Array | None) -> Array:
     return (columns**2).sum(axis=0) if weights is None else weights @ columns**2
 
 
-def _score(binned: Binned, values: Array, sums: Array, total: Array, edf: float) -> Array:
+def _score(
+    binned: Binned, values: Array, sums: Array, total: Array, edf: float, rows: Array
+) -> Array:
     squares = total + np.einsum("ij,ij->j", values, binned.mass @ values - 2 * sums)
     # A fixed tuning must win even if it saturates, so infinity becomes a large number.
-    return np.minimum(aicc(squares + 1e-12 * total, edf, binned.spread.shape[0]), 1e300)
+    return np.minimum(aicc(squares + 1e-12 * total, edf, rows), 1e300)

@@ -7,7 +7,7 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import check_positive
-from semipar.smoothers.base import Pool, Projection, Smoother, aicc
+from semipar.smoothers.base import Pool, Projection, Smoother, aicc, effective_rows
 from semipar.smoothers.bases import Expansion, Grid
 from semipar.threads import in_threads
 
@@ -51,7 +51,7 @@ class Lipschitz(Smoother):
 
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Solve each column's program exactly."""
-        rows = len(index)
+        rows = effective_rows(index, columns, weights)
         nodes, places = np.unique(index[:, 0], return_inverse=True)
         exact = Pool.of_cells(index, columns, weights, places)
         small = len(exact.weights) <= _TUNING_CELLS or self.L is not None
@@ -66,7 +66,9 @@ class Lipschitz(Smoother):
                 trials = [_solve(coarse, gaps, column, *option)[1:] for option in options]
                 squares, edf = np.transpose(trials)
                 scores = (
-                    squares if self.L is not None else aicc(squares, self.step_cost * edf, rows)
+                    squares
+                    if self.L is not None
+                    else aicc(squares, self.step_cost * edf, rows[column])
                 )
                 bound, slopes = options[scores.argmin()]
             values, _, edf = _solve(exact, np.diff(nodes), column, bound, slopes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError, check_choice, check_count
-from semipar.smoothers.base import UNDERSMOOTHING, Pool, Projection, Smoother, aicc
+from semipar.smoothers.base import UNDERSMOOTHING, Pool, Projection, Smoother, aicc, effective_rows
 from semipar.smoothers.bases import (
     Basis,
     BSplines,
@@ -113,7 +113,14 @@ class Series(Smoother):
         if self.is_fixed:
             return self._fixed(index, distinct)
         size = size or usual_size(*index.shape)
-        return self._of_size(index, distinct, min(size, self._largest(index, distinct, size)))
+        basis = self._of_size(index, distinct, min(size, self._largest(index, distinct, size)))
+        if self.family in ("polynomial", "fourier") and len(distinct) == 1:
+            # On skewed values a global basis turns collinear early; its first functions stand.
+            try:
+                Regression([basis(index)], index[:, 0])
+            except CollinearError as error:
+                return self._of_size(index, distinct, max(min(error.partners) - 2, 1))
+        return basis
 
     def grown_basis(
         self,
@@ -141,9 +148,8 @@ class Series(Smoother):
         candidates = [self._of_size(pool.index, distinct, size) for size in sizes]
         squares = np.array([_pooled_squares(basis, pool) for basis in candidates])
         edf = np.array([basis.size + 1 for basis in candidates])
-        size = min(
-            int(lean * candidates[aicc(squares, edf, len(index)).argmin()].size + 0.5), largest
-        )
+        best = aicc(squares, edf, effective_rows(index, target[:, None], weights)).argmin()
+        size = min(int(lean * candidates[best].size + 0.5), largest)
         grown = self._of_size(index, distinct, size)
         return grown if grown.size > first.size else first
 

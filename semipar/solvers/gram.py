@@ -53,3 +53,8 @@ class Gram:
     def reweigh(self, weights: Array) -> None:
         """Use other weights from now on, for all products."""
         self._weights, self._done = weights, 0
+
+
+def symmetric(lower: Array) -> Array:
+    """The symmetric matrix with the same lower triangle."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

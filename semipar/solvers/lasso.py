@@ -4,7 +4,7 @@ import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array
 from semipar.errors import ConvergenceError
-from semipar.solvers.gram import Gram
+from semipar.solvers.gram import Gram, symmetric
 from semipar.solvers.least_squares import matrix_root
 
 #: The duality gap that ends a fit, as a share of the response's mean square.
@@ -13,11 +13,9 @@ TOLERANCE = 1e-10
 NODEWISE_TOLERANCE = 1e-8
 _MAX_ROUNDS = 300
 #: Cycles of sweeps on a working set before the driver looks again.
-_CYCLES = 8
+CYCLES = 8
 #: A group joins the working set when its score reaches this share of its penalty.
 _NEARLY_ACTIVE = 0.95
-#: What stands for the loss in a likelihood's quadratic model: the variance of a scaled score.
-_UNIT_LOSS = np.ones(1)
 
 
 class Lasso:
@@ -139,7 +137,7 @@ class Lasso:
                 working[0, self._groups] = True  # Sweeping a few idle groups beats copying.
             cache = self._gram.lower, self._groups, self.starts
             converged = descend_all(
-                *cache, working, penalties, coef, correlation, loss, 0.5 * allowed, _CYCLES
+                *cache, working, penalties, coef, correlation, loss, 0.5 * allowed, CYCLES
             )
             if coef.shape[1] == 1 and len(self.sizes) == len(self.columns):
                 for slow in np.flatnonzero(pending & ~converged):
@@ -155,9 +153,9 @@ class Lasso:
         active = np.flatnonzero(coef)
         active = active[np.argsort(self._gram.places[active])]
         places = self._gram.places[active]
-        gram = _symmetric(self._gram.lower[places][:, places])
+        gram = symmetric(self._gram.lower[places][:, places])
         correlation = self._gram.rows[places] @ target / len(target) - gram @ coef[active]
-        coef[active] = _with_signs_fixed(gram, correlation, penalties[active], coef[active])
+        coef[active] = with_signs_fixed(gram, correlation, penalties[active], coef[active])
 
     def _residual_state(self, targets: Array, coef: Array) -> tuple[Array, Array]:
         fitted = self._gram.combine(coef.reshape(-1, len(self.columns)))
@@ -173,30 +171,7 @@ class Lasso:
             self._groups = np.concatenate([self._groups, np.flatnonzero(groups)])
 
 
-def quadratic_gap(correlation: Array, coef: Array, penalties: Array) -> tuple[float, Array]:
-    """The duality gap and the pulls of a likelihood's quadratic model."""
-    from semipar.solvers.descent_kernels import duality_gaps
-
-    pull, state = np.empty((1, len(coef))), (coef[None, None], correlation[None, None], _UNIT_LOSS)
-    return duality_gaps(np.arange(len(coef) + 1), penalties[None], *state, pull)[0], pull
-
-
-def minimise_quadratic(
-    lower: Array, correlation: Array, penalties: Array, start: Array, tolerance: float
-) -> Array:
-    """Approach the minimum of such a model, given its Gram matrix and correlations at a start."""
-    from semipar.solvers.descent_kernels import descend_all
-
-    coef, starts = start.copy(), np.arange(len(start) + 1)
-    problem = np.ones((1, len(start)), dtype=bool), penalties[None], coef[None, None]
-    state = correlation[None, None], _UNIT_LOSS
-    if descend_all(lower, starts[:-1], starts, *problem, *state, np.array([tolerance]), _CYCLES)[0]:
-        return coef
-    gram = _symmetric(lower)
-    return _with_signs_fixed(gram, correlation - gram @ (coef - start), penalties, coef)
-
-
-def _with_signs_fixed(gram: Array, correlation: Array, penalties: Array, start: Array) -> Array:
+def with_signs_fixed(gram: Array, correlation: Array, penalties: Array, start: Array) -> Array:
     """Solve exactly for the present signs: sweeps crawl on nearly collinear columns."""
     coef = start.copy()
     while (free := np.flatnonzero(coef)).size:
@@ -213,10 +188,6 @@ def _with_signs_fixed(gram: Array, correlation: Array, penalties: Array, start: 
             break
         coef[free[first]] = 0.0
     return coef
-
-
-def _symmetric(lower: Array) -> Array:
-    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
 def _mean_square(targets: Array) -> Array:

@@ -37,8 +37,8 @@ class Regression:
     """Least squares of a response on a constant and blocks of columns.
 
     Columns are centred and scaled inside, so units do not matter. ``coef`` has the constant
-    first, and ``resid`` and ``basis`` are multiplied by the root of the weights. ``known`` is the
-    ``products`` of an earlier regression with the same last block, response and weights.
+    first, and ``resid`` and ``basis`` are multiplied by the root of the weights. ``last_products``
+    may come from an earlier regression with the same last block, response and weights.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Regression:
         response: Array,
         weights: Array | None = None,
         intercept: bool = True,
-        known: Array | None = None,
+        last_products: Array | None = None,
     ) -> None:
         count = intercept + sum(block.shape[1] for block in blocks)
         if count >= len(response):
@@ -57,7 +57,7 @@ class Regression:
             )
         self.size = len(response)
         self._stack = stack = _Stack([*blocks, response[:, None]], weights, intercept)
-        gram = stack.gram(known)
+        gram = stack.gram(last_products)
         lengths = np.sqrt(np.diag(gram))[:-1]
         inverse, effects = _factor(stack, gram, lengths)
         self._to_basis = inverse / lengths[:, None]
@@ -67,7 +67,7 @@ class Regression:
         self.coef = self._centred_coef.copy()
         self.total_squares = float(gram[-1, -1])
         #: The inner products among the last block's columns and the response.
-        self.products = gram[count - blocks[-1].shape[1] :, count - blocks[-1].shape[1] :]
+        self.last_products = gram[count - blocks[-1].shape[1] :, count - blocks[-1].shape[1] :]
         if intercept:
             self.total_squares -= float(effects[0]) ** 2
             self.to_coef[0] -= stack.centres[:-1] @ self._to_basis

@@ -7,12 +7,17 @@ from scipy import special
 
 from semipar.arrays import Array, row_norms
 from semipar.errors import ConvergenceError
-from semipar.solvers.gram import Gram
-from semipar.solvers.lasso import minimise_quadratic, quadratic_gap, working_sets
+from semipar.solvers.gram import Gram, symmetric
+from semipar.solvers.lasso import CYCLES, with_signs_fixed, working_sets
 from semipar.solvers.probit import derivatives
 
 #: The duality gap, of the likelihood's quadratic model, that ends a fit.
 _TOLERANCE = 1e-11
+#: A gap this small asks for the right support too, which the gap itself does not settle among
+#: near copies of a column.
+_EXACT_FROM = 1e-8
+#: What stands for the Lasso's loss in the quadratic model: the variance of a scaled score.
+_LOSS = np.ones(1)
 _MAX_ROUNDS, _MAX_STEPS = 200, 20
 #: An information matrix still serves while the rows' curvatures have moved by less than this share.
 _DRIFT = 0.01
@@ -68,8 +73,8 @@ class ProbitLasso:
             variance = self._intercept / self._metric.sum()
             means, excess = self._cross * variance, self._excess
             information = gram.lower[:count, :count] - means[:, None] * self._cross
-            enough = max(0.3 * tolerance, 0.003 * gap)
-            goal = minimise_quadratic(information, score - means * excess, penalties, coef, enough)
+            enough, exact = max(0.3 * tolerance, 0.003 * gap), tolerance <= _EXACT_FROM
+            goal = _newton_goal(information, score - means * excess, penalties, coef, enough, exact)
             coef = self._step(penalties, coef, goal, excess * variance - means @ (goal - coef))
             score = gram.rows @ self._slope
             gap = self._gap(score, coef, penalties)[0]
@@ -91,7 +96,10 @@ class ProbitLasso:
 
     def _gap(self, score: Array, coef: Array, penalties: Array) -> tuple[float, Array]:
         """The duality gap, with the intercept's score, and the columns' pulls."""
-        gap, pull = quadratic_gap(score, coef, penalties)
+        from semipar.solvers.descent_kernels import duality_gaps
+
+        pull, state = np.empty((1, len(coef))), (coef[None, None], score[None, None], _LOSS)
+        gap = duality_gaps(np.arange(len(coef) + 1), penalties[None], *state, pull)[0]
         return gap + self._intercept * abs(self._excess), pull
 
     def _move(self, index: Array) -> None:
@@ -99,6 +107,21 @@ class ProbitLasso:
         self._index, self._loss = index, -(self._weights @ loglik)
         self._slope, self._excess = self._weights * slope, self._weights @ slope
         self._curvature = self._weights * np.maximum(curvature, 1e-12)
+
+
+def _newton_goal(
+    lower: Array, score: Array, penalties: Array, start: Array, tolerance: float, exact: bool
+) -> Array:
+    """The penalised minimum of the quadratic model with this information and score at a start."""
+    from semipar.solvers.descent_kernels import descend_all
+
+    coef, starts = start.copy(), np.arange(len(start) + 1)
+    problem = np.ones((1, len(start)), dtype=bool), penalties[None], coef[None, None]
+    state = score[None, None], _LOSS, np.array([tolerance])
+    if descend_all(lower, starts[:-1], starts, *problem, *state, CYCLES)[0] and not exact:
+        return coef
+    information = symmetric(lower)
+    return with_signs_fixed(information, score - information @ (coef - start), penalties, coef)
 
 
 class _Scores:

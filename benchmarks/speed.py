@@ -1,5 +1,6 @@
 """semipar beside its peers: the same data, one run, all cores for both. See install_peers.sh."""
 
+import os
 import subprocess
 import sys
 import time
@@ -279,12 +280,15 @@ def tall():
     for cov_type in ("HC2", "nonrobust"):
         fit = partial(printed, semipar.plm, "y ~ . | s(g)", data, cov_type=cov_type)
         memory = peak_megabytes(fit) * 1e6 / x.nbytes
-        floor, ours = np.hstack(
-            [[timed(work, 1)[0] for work in (lambda: x.T @ x, fit)] for _ in range(7)]
-        )
+        floor, ours, system = [], [], []
+        for _ in range(9):
+            floor += [*timed(lambda: x.T @ x, 1)[0]]
+            before = os.times().system
+            ours += [*timed(fit, 1, warm=False)[0]]
+            system.append(os.times().system - before)
         times = np.median(ours) / np.median(floor)
         shares = [number(value, 3) + " (missed)" * bool(value > 3) for value in (times, memory)]
-        yield [cov_type, spread(ours), spread(floor), *shares]
+        yield [cov_type, spread(ours), f"{np.median(system):.2f}", spread(floor), *shares]
 
 
 def alone():
@@ -346,7 +350,14 @@ def workers():
 RACES = (one_curve, wide, paths, additive, smoothers, heckman, start_up, workers)
 PARTS = {part.__name__: part for part in (*RACES, tall, alone)}
 HEADERS = {
-    "tall": ["cov_type", "plm, s", "X′X, s", "time over X′X", "memory over X"],
+    "tall": [
+        "cov_type",
+        "plm, s",
+        "X′X, s",
+        "fastest over fastest",
+        "time over X′X",
+        "memory over X",
+    ],
     "alone": ["work", "seconds", "peak MB"],
 }
 

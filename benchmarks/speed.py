@@ -353,8 +353,8 @@ HEADERS = {
     "tall": [
         "cov_type",
         "plm, s",
+        "of it in the system",
         "X′X, s",
-        "fastest over fastest",
         "time over X′X",
         "memory over X",
     ],

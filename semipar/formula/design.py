@@ -74,13 +74,13 @@ def build_design(
     rows, dropped = _drop(rows, first.complete(rows), first.missing)
     weight_values = None
     if weights:
-        weight_values = _weights(_cells(frame, weights, rows))
+        weight_values = _weights(Cells.of_column(frame, weights, rows))
         if zero := int(np.sum(weight_values == 0)):
             dropped["zero weight"] = zero
             rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
     scale = 1.0 if weight_values is None else float(weight_values.mean())
     weight_values = None if weight_values is None else weight_values / scale
-    clusters = _clusters(_cells(frame, cluster, rows)) if cluster else None
+    clusters = _clusters(Cells.of_column(frame, cluster, rows)) if cluster else None
     kept = Rows(frame.labels[rows], dropped)
     text = formula.response.formula
 
@@ -149,10 +149,6 @@ def _column(frame: Frame, argument: str, given: Any) -> str | None:
         return name
     frame.attach(f"<{argument}>", given)
     return f"<{argument}>"
-
-
-def _cells(frame: Frame, name: str, rows: Array) -> Cells:
-    return Cells(name, pd.Series(frame.column(name).array[rows]), frame, rows)
 
 
 def _weights(cells: Cells) -> Array:

@@ -113,11 +113,7 @@ class Factor:
         return Cells(self.label, result, frame, rows)
 
     def _evaluate(self, frame: Frame, rows: Array) -> Any:
-        cells = {}
-        for name in self.variables:
-            values = frame.column(name).array
-            values = values if len(rows) == len(frame) else values[rows]
-            cells[name] = Cells(name, pd.Series(values, copy=False), frame, rows)
+        cells = {name: Cells.of_column(frame, name, rows) for name in self.variables}
         if self.expression is None:
             return cells[self.label].values
         if self.expression.only_labels:

@@ -38,6 +38,16 @@ class Cells:
     frame: Frame
     rows: Array
 
+    @classmethod
+    def of_column(cls, frame: Frame, name: str, rows: Array) -> "Cells":
+        """Some rows of one of the frame's columns."""
+        values = frame.column(name).array
+        values = values if len(rows) == len(frame) else values[rows]
+        try:
+            return cls(name, pd.Series(values, copy=False), frame, rows)
+        except OverflowError:  # pandas 2 stumbles on a huge integer, which ``cleaned`` will name.
+            return cls(name, pd.Series(values, dtype=object), frame, rows)
+
     def cleaned(self) -> pd.Series:
         """Float64 wherever the cells are beyond doubt numbers, else the cells as they are."""
         values, dtype = self.values, self.values.dtype

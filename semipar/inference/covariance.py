@@ -61,7 +61,9 @@ class Covariance:
         count = self.cluster_count or rows
         return np.sqrt(count / (count - 1) * (rows - 1) / df_resid)
 
-    def residuals(self, basis: Array, resid: Array, absorbed: float = 0.0) -> tuple[Array, Array]:
+    def residuals(
+        self, basis: Array, resid: Array, absorbed: float = 0.0, leverage: Array | None = None
+    ) -> tuple[Array, Array]:
         """Residuals scaled to stand for the errors, and the directions that they cannot show.
 
         ``basis`` has orthonormal rows; ``absorbed`` counts degrees of freedom used outside it.
@@ -70,7 +72,7 @@ class Covariance:
         resid, noise = self.inflated(resid, count, absorbed)
         if self.kind == "nonrobust":
             return np.full(rows, noise), np.empty((count, 0))
-        leverage = leverage_of(basis)
+        leverage = leverage_of(basis) if leverage is None else leverage
         if self.clusters is not None:
             return _cluster_residuals(basis, resid, leverage, self.clusters, self.power)
         return self.levered(resid, leverage, noise), basis[:, leverage > 1 - EXACT]

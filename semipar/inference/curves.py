@@ -83,20 +83,24 @@ class SeriesCurve:
 
     def test(self, hypothesis: str) -> Test:
         """Test that the curve is zero, or linear, by its inner products with some probes."""
-        points = self.landmarks
-        values = self.basis.dense(points)
+        points, (values, span) = self.landmarks, self._at_landmarks
         null = np.vstack([np.ones(len(points)), (points - points.mean(axis=0)).T])
         null = orthonormal_rows(null[:1] if hypothesis == "zero" else null)
         probes = orthonormal_rows(np.vstack([null[0], self._probes(points, values).T]))
         # Keep the probes that every curve of the null hypothesis is orthogonal to.
         probes = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes
         # Where the rows crowd on few values, there are more probes than the basis can answer.
-        span = orthonormal_rows(np.vstack([null[0], values.T]))
         turn, cosines, _ = np.linalg.svd(probes @ span.T, full_matrices=False)
         contrasts = turn[:, cosines > 0.01].T @ probes @ values
         if not len(contrasts):
             return Test(np.nan, np.nan, 0, np.nan)
         return self.estimates.combine(contrasts).small_sample_wald()
+
+    @cached_property
+    def _at_landmarks(self) -> tuple[Array, Array]:
+        """For both tests: the basis there, and orthonormal rows that span it and a constant."""
+        values = self.basis.dense(self.landmarks)
+        return values, orthonormal_rows(np.vstack([np.ones(len(values)), values.T]))
 
     def _probes(self, points: Array, values: Array) -> Array:
         """Functions to test against. The outcome must not choose how many, or tests over-reject.

@@ -69,7 +69,8 @@ def regression_estimates(
     if covariance.clusters is None and only is None and first_step is None:
         return _in_one_pass(regression, covariance, absorbed)
     basis = regression.basis
-    resid, unseen = covariance.residuals(basis, regression.resid, absorbed)
+    leverage = leverage_of(basis) if robust else None
+    resid, unseen = covariance.residuals(basis, regression.resid, absorbed, leverage)
     directions, mixer = basis, loading
     if only is not None:
         loading, coef = loading[[only]], coef[[only]]
@@ -87,11 +88,11 @@ def regression_estimates(
         root = covariance.scores(directions, resid)
     else:
         root = mixer @ covariance.root(basis, resid)
-    if not robust:
+    if leverage is None:
         return Estimates(coef, root, df)
     if covariance.clusters is not None:
         return Estimates(coef, root, df, Influence(loading, basis, covariance.clusters, unseen))
-    return Estimates(coef, root, df, _influence(regression, loading, leverage_of(basis), resid))
+    return Estimates(coef, root, df, _influence(regression, loading, leverage, resid))
 
 
 def likelihood_estimates(

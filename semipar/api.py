@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from semipar.covariance import COV_TYPES
 from semipar.errors import FormulaError, SemiparError, check_choice
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
@@ -14,7 +15,6 @@ from semipar.estimators.plm import fit_plm
 from semipar.estimators.selection import fit_selection
 from semipar.formula.design import build_design
 from semipar.formula.parse import parse
-from semipar.inference.covariance import COV_TYPES
 from semipar.penalty.rules import check_penalty
 from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
@@ -76,6 +76,7 @@ def plm(
         parsed,
         data,
         _caller_scope(),
+        cov_type=kind,
         focus=focus,
         weights=weights,
         cluster=cluster,
@@ -83,16 +84,16 @@ def plm(
     )
     if isinstance(sample, SelectedSample):
         _check_weighted_likelihood(kind, weights)
-        both = partial(fit_selection, smoother=chosen, penalty=rule, cov_type=kind)
+        both = partial(fit_selection, smoother=chosen, penalty=rule)
         fit = both(sample)
         return SelectionResults(design, fit.outcome, both, fit)
-    recipe = partial(fit_plm, smoother=chosen, penalty=rule, cov_type=kind)
+    recipe = partial(fit_plm, smoother=chosen, penalty=rule)
     if len(sample.smooths) > 1 and isinstance(chosen, Series):
         if rule == "sqrt":
             raise SemiparError(
                 'Several curves take penalty="plugin", "cv" or a number, not "sqrt".'
             )
-        recipe = partial(fit_additive, series=chosen, penalty=rule, cov_type=kind)
+        recipe = partial(fit_additive, series=chosen, penalty=rule)
     return Results(design, recipe(sample), recipe)
 
 
@@ -138,9 +139,11 @@ def heckman(
     if method == "ml" and kind in ("HC2", "HC3"):
         raise SemiparError(f'{kind} is not defined for this likelihood. Use cov_type="HC1".')
     _check_weighted_likelihood(kind, weights)
-    design, sample = build_design(parsed, data, _caller_scope(), weights=weights, cluster=cluster)
+    design, sample = build_design(
+        parsed, data, _caller_scope(), cov_type=kind, weights=weights, cluster=cluster
+    )
     assert isinstance(sample, SelectedSample)
-    recipe = partial(fit_heckman, method=method, cov_type=kind)
+    recipe = partial(fit_heckman, method=method)
     fit = recipe(sample)
     return HeckmanResults(design, fit.outcome, recipe, fit)
 
@@ -192,7 +195,7 @@ def additive(
     if parsed.selection is not None:
         raise FormulaError("additive has no selection step. Use semipar.plm with this formula.")
     design, sample = build_design(
-        parsed, data, _caller_scope(), focus=focus, weights=weights, cluster=cluster
+        parsed, data, _caller_scope(), cov_type=kind, focus=focus, weights=weights, cluster=cluster
     )
     assert isinstance(sample, Sample)
     if not sample.smooths:
@@ -201,7 +204,7 @@ def additive(
             "column with at least 10 distinct values. For a linear model use semipar.plm."
         )
     series = debiased.series if debiased else Spline()
-    recipe = partial(fit_additive, series=series, penalty=rule, cov_type=kind, debiased=debiased)
+    recipe = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
     return Results(design, recipe(sample), recipe)
 
 

@@ -57,10 +57,6 @@ def canonical_order(*blocks: Array) -> Array:
     return np.lexsort((*signatures, keys[:, 0]))
 
 
-def fold_numbers(order: Array, count: int, clusters: Array | None = None) -> Array:
-    """Deal rows, in the given order, into folds; a cluster stays in one fold."""
-    if clusters is not None:
-        return np.unique(clusters, return_inverse=True)[1] % count
-    folds = np.empty(len(order), dtype=np.intp)
-    folds[order] = np.arange(len(order)) % count
-    return folds
+def ranks_of(*blocks: Array) -> Array:
+    """Each row's place in the canonical order."""
+    return np.argsort(canonical_order(*blocks))

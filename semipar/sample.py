@@ -1,5 +1,6 @@
 """What the formula layer hands to an estimator: arrays, with names for messages."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,10 +8,49 @@ from functools import cached_property
 import numpy as np
 
 from semipar.arrays import Array, root_of
+from semipar.covariance import Covariance
 from semipar.errors import IdentificationError, shown
 
 #: The place of the curve in the estimated selection index.
 SELECTION_INDEX = -1
+#: A category with so many levels counts as fixed effects: never penalised, and not printed.
+FIXED_EFFECT_LEVELS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTerm:
+    """A term of the formula's linear part, which may have several columns."""
+
+    #: What its colons join, and the number of levels of each; zero for numbers.
+    factors: tuple[str, ...]
+    levels: tuple[int, ...]
+    #: Written out in the formula, as opposed to brought in by ``.``.
+    typed: bool
+
+    @property
+    def name(self) -> str:
+        """The term as the formula has it."""
+        return ":".join(self.factors)
+
+    @property
+    def is_fixed_effect(self) -> bool:
+        """Whether it holds only categories, and one with many levels."""
+        return all(self.levels) and max(self.levels) >= FIXED_EFFECT_LEVELS
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """A combination of a typed term's column, which was left out, and others that is constant."""
+
+    #: The columns' places, that of the one left out first, and their weights.
+    places: Array
+    weights: Array
+    value: float
+    tolerance: float
+
+    def broken_by(self, matrix: Array) -> Array:
+        """Which rows of the formula's matrix lack the relation, and so cannot be predicted."""
+        return np.abs(matrix[:, self.places] @ self.weights - self.value) > self.tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,26 +59,54 @@ class Regressors:
 
     matrix: Array
     names: tuple[str, ...]
-    #: Written out in the formula, as opposed to brought in by ``.``.
-    typed: Array
-    #: Never penalised.
+    #: Each column's ``LinearTerm``.
+    terms: Array
+    #: The columns that ``focus`` names.
     focus: Array
     #: Each column's place in the matrix that the formula builds for new rows.
     places: Array
-    #: The category that a column is a fixed effect of, or an empty string.
-    effects: Array
     intercept: bool = True
+    #: Why each column or curve was left out, and for a typed column the relation behind that.
     omitted: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, Alias] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
         """The number of columns."""
         return len(self.names)
 
-    @property
-    def absorbed(self) -> Array:
+    @cached_property
+    def typed(self) -> Array:
+        """A mask of the columns whose terms were written out."""
+        return np.array([term.typed for term in self.terms], dtype=bool)
+
+    @cached_property
+    def fixed_effects(self) -> Array:
         """A mask of the fixed effects."""
-        return self.effects != ""
+        return np.array([term.is_fixed_effect for term in self.terms], dtype=bool)
+
+    @property
+    def unpenalised(self) -> Array:
+        """A mask of the columns that stay under every penalty. Fixed effects are not sparse."""
+        return self.focus | self.fixed_effects
+
+    @property
+    def normalised(self) -> Array:
+        """A mask of the columns whose coefficients depend on which typed column was left out."""
+        return np.isin(self.places, [at for alias in self.aliases.values() for at in alias.places])
+
+    @cached_property
+    def columns_of(self) -> dict[LinearTerm, list[int]]:
+        """Each term's columns."""
+        columns = defaultdict(list)
+        for column, term in enumerate(self.terms):
+            columns[term].append(column)
+        return dict(columns)
+
+    @property
+    def names_by_term(self) -> dict[str, list[str]]:
+        """The names of each term's columns."""
+        return {term.name: [self.names[at] for at in own] for term, own in self.columns_of.items()}
 
     def subset(self, columns: Array) -> "Regressors":
         """Keep the columns at the given positions."""
@@ -46,29 +114,47 @@ class Regressors:
             self,
             matrix=self.matrix[:, columns],
             names=tuple(self.names[j] for j in columns),
-            typed=self.typed[columns],
+            terms=self.terms[columns],
             focus=self.focus[columns],
             places=self.places[columns],
-            effects=self.effects[columns],
         )
 
-    def leave_out(self, reasons: Mapping[int, str]) -> "Regressors":
-        """Drop columns that cannot be estimated; that is an error for one that was asked for."""
+    def leave_out(
+        self, reasons: Mapping[int, str], relations: Mapping[int, Array] | None = None
+    ) -> "Regressors":
+        """Drop columns that cannot be estimated; it is an error to lose all that was asked for.
+
+        For a redundant column, ``relations`` has weights on the columns that give a constant.
+        Without one, a column takes its term with it.
+        """
         if not reasons:
             return self
-        for column, reason in reasons.items():
-            if self.typed[column] or self.focus[column]:
-                raise _cannot_estimate(self.names[column], reason)
+        aliases, asked = dict(self.aliases), self.typed | self.focus
+        for column in filter(asked.__getitem__, reasons):
+            term = self.terms[column]
+            siblings = [at for at in self.columns_of[term] if self.focus[at] == self.focus[column]]
+            if relations is None or all(at in reasons for at in siblings):
+                whole = len(siblings) == len(self.columns_of[term]) > 1
+                raise _cannot_estimate(term.name if whole else self.names[column], reasons[column])
+            aliases[self.names[column]] = self._alias(column, relations[column])
         omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
         kept = np.setdiff1d(np.arange(self.count), list(reasons))
-        return replace(self.subset(kept), omitted=omitted)
+        return replace(self.subset(kept), omitted=omitted, aliases=aliases)
+
+    def _alias(self, column: int, relation: Array) -> Alias:
+        columns = np.append(column, np.setdiff1d(np.flatnonzero(relation), column))
+        weights = relation[columns] / relation[column]
+        # Far above the rounding of float32, and far below the change of a level.
+        tolerance = 1e-4 * np.abs(self.matrix[:, column]).max()
+        return Alias(self.places[columns], weights, self.matrix[0, columns] @ weights, tolerance)
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
     """One ``s()`` term: its values, a column for each variable, and its options."""
 
-    name: str
+    #: What stands inside the brackets, and its values.
+    variables: tuple[str, ...]
     index: Array
     df: int | None = None
     shape: tuple[str, ...] = ()
@@ -76,6 +162,11 @@ class Smooth:
     focus: bool = False
     #: Its position among the formula's curves, by which fits refer to it.
     place: int = 0
+
+    @property
+    def name(self) -> str:
+        """What stands inside the brackets."""
+        return ", ".join(self.variables)
 
     @property
     def label(self) -> str:
@@ -102,14 +193,14 @@ class Smooth:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One equation's rows. Weights have mean one, and clusters are numbered from zero."""
+    """One equation's rows. Weights have mean one."""
 
     name: str
     response: Array
     linear: Regressors
+    covariance: Covariance
     smooths: tuple[Smooth, ...] = ()
     weights: Array | None = None
-    clusters: Array | None = None
 
     @property
     def size(self) -> int:
@@ -168,7 +259,7 @@ class Sample:
             linear=replace(self.linear, matrix=self.linear.matrix.T.take(rows, axis=1).T),
             smooths=tuple(replace(smooth, index=smooth.index[rows]) for smooth in self.smooths),
             weights=weights / weights.mean(),
-            clusters=None if self.clusters is None else self.clusters[rows],
+            covariance=self.covariance.on(rows),
         )
 
 

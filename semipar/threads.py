@@ -1,8 +1,10 @@
 """Our own threads, and control over those of BLAS and LAPACK."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock, main_thread
 from typing import Any
@@ -16,13 +18,18 @@ from semipar.arrays import Array
 #: More threads would mostly wait for the interpreter.
 MOST_THREADS = 8
 _LOCK = Lock()
-_holders: list[Any] = []
+_limited = ContextVar("limited", default=False)
 
 
 def free_threads() -> int:
     """How many threads to use now: as many as BLAS may, so that the caller's limit on it holds."""
-    allowed = [pool["num_threads"] for pool in _blas_pools().info()]
-    return min(*allowed, MOST_THREADS) if allowed else 1
+    if _limited.get():
+        return 1
+    allowed = [pool.num_threads for pool in _blas_pools().lib_controllers]
+    if not allowed:  # threadpoolctl cannot see Apple's Accelerate.
+        asked = os.environ.get("OMP_NUM_THREADS", "")
+        allowed = [int(asked) if asked.isdigit() else os.cpu_count() or 1]
+    return max(min(*allowed, MOST_THREADS), 1)
 
 
 def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
@@ -33,7 +40,7 @@ def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     errors = np.geterr()
 
     def run(task: Any) -> Any:
-        with np.errstate(**errors):  # Each thread has its own.
+        with np.errstate(**errors), one_blas_thread():  # Each thread has its own of both.
             return work(task)
 
     with one_blas_thread(), ThreadPoolExecutor(count) as threads:
@@ -42,20 +49,21 @@ def in_threads(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread, until the last of those who asked for it is done.
+    """Hold BLAS to one thread, for the calling thread at least.
 
     numpy and scipy each have a pool of threads, which spin for a tenth of a second after a call
     and slow down whatever comes next.
     """
-    with _LOCK:
-        _holders.append(_holders[0] if _holders else _blas_pools().limit(limits=1))
-    try:
-        yield
-    finally:
+    with ExitStack() as limits:
+        limits.callback(_limited.reset, _limited.set(True))
         with _LOCK:
-            limit = _holders.pop()
-            if not _holders:
-                limit.restore_original_limits()
+            # Some pools serve the whole process. One that another thread has limited is left to
+            # that thread, or we would restore its limit after it had lifted it.
+            pools = _blas_pools()
+            free = [pool.filepath for pool in pools.lib_controllers if pool.num_threads > 1]
+            if free:
+                limits.enter_context(pools.select(filepath=free).limit(limits=1))
+        yield
 
 
 def lapack(routine: str, square: Array, *others: Array, **options: int) -> Any:

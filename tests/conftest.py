@@ -33,10 +33,16 @@ def houses():
 
 
 @pytest.fixture(scope="session")
-def reference():
-    """Loads a case of R's answers, with its data."""
+def shared():
+    """The folder of further data sets and R's answers on them."""
     if not REFERENCE.is_dir():
         pytest.skip("R's reference values are not beside this checkout")
+    return REFERENCE
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    """Loads a case of R's answers, with its data."""
     cases = json.loads((REFERENCE / "reference.json").read_text())["cases"]
 
     def load(name):

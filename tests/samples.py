@@ -34,9 +34,24 @@ def selected(seed=0, rows=600, rho=0.6):
     return pd.DataFrame({"y": np.where(d, y, np.nan), "d": d * 1, "x0": x0, "x1": x1, "z": z})
 
 
-def binomial_margin(runs, chance=0.95):
-    """Three and a half standard errors of a share."""
-    return 3.5 * np.sqrt(chance * (1 - chance) / runs)
+def assert_share(outcomes, chance):
+    """Each column's share of successes is within three and a half standard errors of a chance."""
+    found = np.mean(outcomes, axis=0)
+    assert (abs(found - chance) < 3.5 * np.sqrt(chance * (1 - chance) / len(outcomes))).all(), found
+
+
+def assert_covers(tables, truths, longest=1.1):
+    """95% intervals cover, and are at most so many times as long as the estimates' spread needs.
+
+    The bound on length also allows for the Monte Carlo error of that spread.
+    """
+    estimate, lower, upper = np.array(
+        [t[["estimate", "lower", "upper"]].T for t in tables]
+    ).swapaxes(0, 1)
+    assert_share((lower <= truths) & (truths <= upper), 0.95)
+    needed = 2 * 1.96 * np.sqrt(np.mean((estimate - truths) ** 2, axis=0))
+    lengths = np.median(upper - lower, axis=0) / needed
+    assert (lengths < longest * (1 + 2 / np.sqrt(2 * len(tables)))).all(), lengths
 
 
 def incomes(seed, rows):

@@ -1,6 +1,7 @@
 """Additive models against statsmodels and against a known truth."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -104,3 +105,17 @@ def test_a_curve_in_a_function_of_another(houses):
     assert result.omitted["s(agesq)"].startswith("is a function of age")
     with pytest.raises(semipar.IdentificationError, match="absorbs"):
         semipar.additive("lprice ~ s(area) + s(larea)", houses)
+
+
+@pytest.mark.parametrize("penalty", ["auto", "cv"])
+def test_curves_in_near_copies_of_a_column(penalty):
+    for seed in range(12):
+        generator = np.random.default_rng(seed)
+        x = generator.standard_normal((300, 1)) + 0.01 * generator.standard_normal((300, 12))
+        data = (
+            pd.DataFrame(x)
+            .add_prefix("x")
+            .assign(y=np.sin(x[:, 0]) + generator.standard_normal(300))
+        )
+        result = semipar.additive("y ~ s(.)", data, penalty=penalty)
+        assert result.selected and np.std(result.fittedvalues - np.sin(x[:, 0])) < 0.5

@@ -2,23 +2,27 @@
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
-from samples import SELECTION, binomial_margin, incomes, partially_linear, selected
+from numpy.testing import assert_allclose
+from samples import SELECTION, assert_covers, assert_share, incomes, partially_linear, selected
+from scipy import stats
 
 import semipar
 from semipar.simulate import GregoryMammenWahl, Zhu
 
-
-def shares(trial, runs):
-    return np.mean([trial(seed) for seed in range(runs)], axis=0)
+COLUMNS = ["estimate", "lower", "upper"]
 
 
 def covers(table, truth):
     return ((table["lower"] <= truth) & (truth <= table["upper"])).to_numpy()
 
 
-def assert_near(found, level, runs):
-    assert (abs(found - level) < binomial_margin(runs, level)).all(), found
+def assert_trials_cover(trial, runs, **options):
+    """A trial gives pairs of a table and its truths."""
+    found = [trial(seed) for seed in range(runs)]
+    tables = [pd.concat([table[COLUMNS] for table, _ in pairs]) for pairs in found]
+    assert_covers(tables, [np.hstack([truth for _, truth in pairs]) for pairs in found], **options)
 
 
 @pytest.mark.parametrize(
@@ -36,30 +40,54 @@ def test_partially_linear(smoother, columns, runs):
         data, at = partially_linear(seed, 300, columns), np.array([-1.0, 0.4])
         result = semipar.plm("y ~ . | s(g)", data, smoother=smoother)
         truth = np.sin(2 * at) - np.sin(2 * data["g"]).mean()
-        return np.r_[
-            covers(result.tidy(terms=["x0", "x2"]), [1, 0]),
-            covers(result.smooth().conf_int(at), truth),
-        ]
+        return (result.tidy(terms=["x0", "x2"]), [1, 0]), (result.smooth().conf_int(at), truth)
 
-    assert_near(shares(trial, runs), 0.95, runs)
+    assert_trials_cover(trial, runs)
 
 
 def test_band_derivative_prediction_and_curve_tests():
+    accepted, widths = [], []
+
     def trial(seed):
         data = partially_linear(seed)
         result = semipar.plm("y ~ x0 + x1 | s(g) + s(x2)", data.eval("y = y + x2"))
         curve, line = result.smooth("g"), result.smooth("x2")
-        band = curve.conf_int(simultaneous=True)
+        band, pointwise = curve.conf_int(simultaneous=True), curve.conf_int()
+        widths.append((band["upper"] - band["lower"]) / (pointwise["upper"] - pointwise["lower"]))
         new = result.get_prediction({"x0": 1, "x1": 0, "x2": 0.5, "g": 0})
-        return [
-            covers(band, np.sin(2 * band.index) - np.sin(2 * data["g"]).mean()).all(),
-            covers(line.derivative(0.2), 1).item(),
-            covers(new.conf_int(), 1.5).item(),
-            line.test("linear").pvalue > 0.05,
-            semipar.plm("y ~ x0 + x1 | s(g) + s(x3)", data).smooth("x3").test("zero").pvalue > 0.05,
-        ]
+        accepted.append(
+            [
+                covers(band, np.sin(2 * band.index) - np.sin(2 * data["g"]).mean()).all(),
+                line.test("linear").pvalue > 0.05,
+                semipar.plm("y ~ x0 + x1 | s(g) + s(x3)", data).smooth("x3").test("zero").pvalue
+                > 0.05,
+            ]
+        )
+        assert curve.test("linear").pvalue < 0.01 and line.test("zero").pvalue < 0.01
+        return (line.derivative(0.2), 1), (new.conf_int().assign(estimate=new.predicted_mean), 1.5)
 
-    assert_near(shares(trial, 300), 0.95, 300)
+    assert_trials_cover(trial, 300)
+    assert_share(accepted, 0.95)
+    assert np.median(widths) < stats.norm.isf(0.025 / 100) / 1.96  # Bonferroni's, for 100 points.
+
+
+def test_skewed_errors_lengthen_a_curves_interval_by_halls_term(generator):
+    data = partially_linear().assign(y=generator.lognormal(size=300))
+    result = semipar.plm("y ~ s(g, df=5)", data, cov_type="HC0")
+    found = result.smooth().conf_int([-1.9, 0.0])
+    columns = patsy.dmatrix("bs(g, df=5)", data)
+    points = patsy.build_design_matrices([columns.design_info], {"g": [-1.9, 0.0]})[0]
+    pull = np.linalg.pinv(columns)
+    rest, df = np.eye(300) - columns @ pull, []
+    for weights in (points - np.mean(np.asarray(columns), axis=0)) @ pull:
+        form = rest * weights**2 @ rest
+        df.append(np.trace(form) ** 2 / np.sum(form**2))
+    z = stats.norm.ppf(0.975)
+    hall = stats.skew(result.resid) ** 2 * z * (z**4 + 2 * z**2 - 3) / 18 / np.array(df)
+    assert hall.min() > 0.1
+    critical = (found["upper"] - found["estimate"]) / found["se"]
+    expected = stats.t.ppf(0.975, df)
+    assert_allclose(critical, expected + np.minimum(hall, expected / 2), rtol=0.02)
 
 
 def test_curve_tests_on_rounded_incomes():
@@ -68,7 +96,7 @@ def test_curve_tests_on_rounded_incomes():
         curve = semipar.plm("y ~ x0 + x1 | s(income)", data).smooth()
         return [curve.test(null).pvalue > 0.05 for null in ("zero", "linear")]
 
-    assert_near(shares(trial, 150), 0.95, 150)
+    assert_share([trial(seed) for seed in range(150)], 0.95)
 
 
 @pytest.mark.parametrize(
@@ -80,19 +108,16 @@ def test_curve_tests_on_rounded_incomes():
     ],
 )
 def test_selection(door, options):
-    def trial(seed):
-        result = door(SELECTION, selected(seed), **options)
-        found = [
-            *covers(result.tidy(terms=["x0", "x1"]), [1, 0.5]),
-            result.diagnostics.normality_test.pvalue > 0.05,
-        ]
-        return [
-            *found,
-            door(SELECTION, selected(seed, rho=0), **options).diagnostics.no_selection_test.pvalue
-            > 0.05,
-        ]
+    accepted = []
 
-    assert_near(shares(trial, 300), 0.95, 300)
+    def trial(seed):
+        result, unbiased = (door(SELECTION, selected(seed, rho=rho), **options) for rho in (0.6, 0))
+        tests = result.diagnostics.normality_test, unbiased.diagnostics.no_selection_test
+        accepted.append([test.pvalue > 0.05 for test in tests])
+        return [(result.tidy(terms=["x0", "x1"]), [1, 0.5])]
+
+    assert_trials_cover(trial, 300)
+    assert_share(accepted, 0.95)
 
 
 def test_wide_selection():
@@ -100,11 +125,10 @@ def test_wide_selection():
 
     def trial(seed):
         draw = design(seed)
-        return covers(
-            semipar.plm(design.formula, draw.data).tidy(terms=draw.truth), list(draw.truth.values())
-        )
+        table = semipar.plm(design.formula, draw.data).tidy(terms=draw.truth)
+        return [(table, list(draw.truth.values()))]
 
-    assert_near(shares(trial, 120), 0.95, 120)
+    assert_trials_cover(trial, 120)
 
 
 @pytest.mark.parametrize("method", ["double-selection", "debiased"])
@@ -114,9 +138,9 @@ def test_sparse_additive(method):
     def trial(seed):
         draw = design(seed)
         curve = semipar.additive(design.formula, draw.data, method=method).smooth("x1")
-        return covers(curve.conf_int(design.points), list(draw.truth.values()))
+        return [(curve.conf_int(design.points), list(draw.truth.values()))]
 
-    assert_near(shares(trial, 150), 0.95, 150)
+    assert_trials_cover(trial, 150)
 
 
 def confounded(seed):
@@ -131,15 +155,15 @@ def confounded(seed):
 
 
 def test_wide_curves_and_effects_have_their_controls():
+    accepted = []
+
     def trial(seed):
         data = confounded(seed)
         kernel = semipar.plm("y ~ . - d | s(g)", data, smoother="kernel", penalty="plugin")
-        formula = "y ~ . - z | s(g) + select(d ~ x0 + z)"
-        result = semipar.plm(formula, data, focus="x2")
-        return [
-            *(covers(fit.smooth("g").conf_int(1.0), 0).item() for fit in (kernel, result)),
-            result.diagnostics.no_selection_test.pvalue > 0.05,
-            covers(result.marginal_effects("unconditional").loc[["x2"]], 0).item(),
-        ]
+        result = semipar.plm("y ~ . - z | s(g) + select(d ~ x0 + z)", data, focus="x2")
+        accepted.append(result.diagnostics.no_selection_test.pvalue > 0.05)
+        curves = [(fit.smooth("g").conf_int(1.0), 0) for fit in (kernel, result)]
+        return *curves, (result.marginal_effects("unconditional").loc[["x2"]], 0)
 
-    assert_near(shares(trial, 80), 0.95, 80)
+    assert_trials_cover(trial, 80)
+    assert_share(accepted, 0.95)

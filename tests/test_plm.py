@@ -45,18 +45,9 @@ def test_every_covariance(cov_type, weights):
     assert_allclose(result.conf_int(0.1), expected.conf_int(0.1).loc[names])
     assert_allclose(result.t_test("x0 = -2 * x1").pvalue, expected.t_test("x0 = -2 * x1").pvalue)
     joint = "x0 = 1, x1 = -0.5"
-    assert_allclose(result.wald_test(joint).pvalue, expected.f_test(joint).pvalue)
-
-
-@pytest.mark.parametrize("treated", [3, 6, 150])
-def test_default_p_values_are_near_the_exact_satterthwaite_ones(treated):
-    data = partially_linear().assign(rare=np.arange(300) < treated)
-    columns = sm.add_constant(data[["x0", "rare"]] * 1.0).to_numpy()
-    pull = np.linalg.pinv(columns)
-    rest = np.eye(300) - columns @ pull
-    form = rest * (pull[-1] ** 2 / np.diag(rest)) @ rest
-    test = semipar.plm("y ~ x0 + rare", data).t_test("rare = 0")
-    assert_allclose(test.df_denom, np.trace(form) ** 2 / np.sum(form**2), rtol=0.02)
+    assert_allclose(
+        result.wald_test(joint, small_sample=False).pvalue, expected.f_test(joint).pvalue
+    )
 
 
 def test_fixed_effects_are_not_penalised(generator):

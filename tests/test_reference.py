@@ -68,8 +68,13 @@ def test_other_smoothers(reference, name):
     result = fit(case, data)
     agree(result.params, result.bse, case, 0.75, 0.15)
     for curve, expected in case.get("curves", {}).items():
-        found = result.smooth(curve).predict(expected["at"])
-        assert_allclose(found, expected["estimate"], atol=3 * max(expected["se"]), rtol=0)
+        found = result.smooth(curve).conf_int(expected["at"])
+        gaps = found["estimate"].to_numpy() - expected["estimate"]
+        assert (abs(gaps) < 3 * max(expected["se"])).all()
+        # That tolerance can be as large as the curve. The gap to a smoother estimate varies less
+        # than our own estimate does, so point by point it must be within our errors too.
+        assert (abs(gaps) < 3 * found["se"]).all()
+        assert found["se"].median() < np.ptp(expected["estimate"]) / 3
 
 
 @pytest.mark.parametrize("name", ["growth_partialling_out", "growth_double_selection"])

@@ -2,10 +2,10 @@
 
 import re
 import runpy
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from numpy.testing import assert_allclose
 
 REFRESH = runpy.run_path(str(Path(__file__).parents[1] / "vignettes" / "refresh.py"))
 NUMBER = re.compile(r"-?\d+\.\d+(?:e[-+]\d+)?")
@@ -15,6 +15,7 @@ NUMBER = re.compile(r"-?\d+\.\d+(?:e[-+]\d+)?")
 def test_output_is_current(page):
     fresh, shown = REFRESH["rerun"](page), page.read_text(encoding="utf-8")
     assert NUMBER.sub("#", fresh).split() == NUMBER.sub("#", shown).split()
-    # Another machine's rounding may move a last printed digit.
-    numbers = [[float(found) for found in NUMBER.findall(text)] for text in (fresh, shown)]
-    assert_allclose(*numbers, rtol=1e-2, atol=1e-2)
+    for ours, theirs in zip(NUMBER.findall(fresh), NUMBER.findall(shown), strict=True):
+        # Another machine's rounding may move the last printed digit by one.
+        last_digit = Decimal(1).scaleb(Decimal(theirs).as_tuple().exponent)
+        assert abs(Decimal(ours) - Decimal(theirs)) <= last_digit

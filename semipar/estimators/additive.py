@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from semipar.arrays import Array, canonical_order, fold_numbers
+from semipar.arrays import Array
 from semipar.errors import IdentificationError
 from semipar.estimators.debiased import Debiased, DebiasedCurves
 from semipar.estimators.fit import Fit
 from semipar.estimators.plm import check_smoother, refit_for_curve, refitted
 from semipar.estimators.screening import full_regression, screen, screen_wide
-from semipar.inference.covariance import Covariance
 from semipar.inference.group_selection import GroupSelection, build_blocks
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.penalty.groups import GroupFit, group_lasso, plugin_group_lasso, relative_levels
@@ -30,12 +29,11 @@ def fit_additive(
     sample: Sample,
     series: Series,
     penalty: Penalty,
-    cov_type: str,
     debiased: Debiased | None = None,
 ) -> Fit:
     """Fit all curves by least squares if the rows allow it, and else select among them."""
     check_smoother(sample, series)
-    sample, covariance = screen(sample), Covariance(cov_type, sample.clusters)
+    sample = screen(sample)
     size = debiased.nuisance_df if debiased else None
     bases = {smooth.place: first_basis(smooth, series, size) for smooth in sample.smooths}
     if penalty == "auto":
@@ -43,12 +41,12 @@ def fit_additive(
         roomy = columns <= sample.size / (2 if len(bases) <= 5 else 4 if len(bases) <= 10 else 20)
         penalty = None if roomy and not debiased else "plugin"
     if penalty is None:
-        return refitted(full_regression(sample, bases).grown(series), series, covariance, None)
+        return refitted(full_regression(sample, bases).grown(series), series, None)
 
     sample = screen_wide(sample, bases)
     bases = {place: bases[place] for place in sample.indexes}
     # Fixed effects are not sparse, and a few linear terms are safer left unpenalised.
-    free = sample.linear.focus | sample.linear.absorbed
+    free = sample.linear.unpenalised
     free |= np.count_nonzero(~free) <= sample.size / 10
     focused = {s.place: bases[s.place] for s in sample.smooths if s.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
@@ -58,7 +56,7 @@ def fit_additive(
 
     outcome, size = _refit(sample, series, bases, fixed.layout, plugin.active)
     shared = None if focused or free.any() else blocks
-    selection = GroupSelection(sample, series, bases, outcome.layout, size, covariance, shared)
+    selection = GroupSelection(sample, series, bases, outcome.layout, size, shared)
     if lasso is not plugin and not debiased:
         outcome = _refit(sample, series, bases, fixed.layout, lasso.active)[0]
     rule = penalty if isinstance(penalty, str) else "fixed"
@@ -68,9 +66,9 @@ def fit_additive(
         DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso).curve if debiased else None
     )
     return replace(
-        refitted(outcome, series, covariance, None),
+        refitted(outcome, series, None),
         coefficients=selection,
-        with_controls=partial(refit_for_curve, selection.regression, series, covariance, None),
+        with_controls=partial(refit_for_curve, selection.regression, series, None),
         debiased=curves,
         lasso=LassoFit(rule, lasso.level, slopes, path, places),
     )
@@ -90,8 +88,8 @@ def _by_rule(
         return group_lasso(blocks, target, _DEBIASED_SHARE * plugin.level), None
     if penalty == "plugin":
         return plugin, None
-    order = canonical_order(target, *(smooth.index for smooth in sample.smooths[:20]))
-    solver, folds = blocks.solver(), fold_numbers(order, FOLDS, sample.clusters)
+    keys = target, *(smooth.index for smooth in sample.smooths[:20])
+    solver, folds = blocks.solver(), sample.covariance.folds(FOLDS, *keys)
     path = cross_validate(solver, target, relative_levels(blocks), folds, sparse=not debiased)
     best = group_lasso(blocks, target, float(path.levels[path.best]), path.coef[path.best])
     return best, replace(path, coef=solver.group_norms(path.coef))

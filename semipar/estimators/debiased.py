@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from semipar.arrays import Array, canonical_order, fold_numbers, row_norms
+from semipar.arrays import Array, row_norms
+from semipar.covariance.equations import Scores
+from semipar.covariance.estimates import Estimates
 from semipar.errors import (
     IdentificationError,
     SemiparError,
@@ -13,7 +15,6 @@ from semipar.errors import (
     check_positive,
 )
 from semipar.inference.curves import SeriesCurve
-from semipar.inference.estimates import Estimates
 from semipar.inference.group_selection import GroupSelection
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.penalty.groups import GroupFit, noise_levels, relative_levels
@@ -98,7 +99,7 @@ class DebiasedCurves:
 
     def curve(self, place: int) -> SeriesCurve:
         """Presmooth one curve, and resmooth it."""
-        sample, covariance = self.selection.sample, self.selection.covariance
+        sample, covariance = self.selection.sample, self.selection.sample.covariance
         smooth, group = sample.smooth(place), list(self.selection.bases).index(place)
         companion = self.selection.regression(place)
         size = self.options.df or min(2 * companion.layout.bases[place].size, sample.size // 3 + 1)
@@ -123,7 +124,7 @@ class DebiasedCurves:
         if self.options.variance == "corrected":
             weights = weights - self._through_lasso(weights, others)
         regression = companion.regression
-        noise = covariance.residuals(regression.basis, regression.resid)[0]
+        noise = covariance.errors(Scores.of_regression(regression))
         estimates = Estimates(
             coef, covariance.root(weights, noise), covariance.df(regression.df_resid)
         )
@@ -149,8 +150,7 @@ class DebiasedCurves:
     def _best_share(self, own: Array, penalties: Array) -> float:
         """The one multiple of the noise level that predicts held-out rows best."""
         sample = self.selection.sample
-        order = canonical_order(sample.response, sample.smooths[0].index)
-        folds = fold_numbers(order, _NODEWISE_FOLDS, sample.clusters)
+        folds = sample.covariance.folds(_NODEWISE_FOLDS, sample.response, sample.smooths[0].index)
         errors = np.zeros(len(_NODEWISE_GRID))
         for fold in np.unique(folds):
             held, coef = folds == fold, None

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semipar.covariance import Robust
+from semipar.covariance.estimates import Test
 from semipar.errors import IdentificationError
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Test
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.sample import SELECTION_INDEX
 from semipar.smoothers.bases import Mills
@@ -72,17 +72,17 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
     if isinstance(fit, HeckmanFit) and fit.maxima:
         # On the scale of atanh rho, where the estimate is nearer to normal.
         se = fit.maxima[0].estimates.se[-1] / (1 - fit.rho**2)
-        wald = Test.of_wald((np.arctanh(fit.rho) / se) ** 2, 1, probit.covariance.df(np.inf))
-        if probit.covariance.kind == "nonrobust":
+        wald = Test.of_wald((np.arctanh(fit.rho) / se) ** 2, 1, probit.sample.covariance.df(np.inf))
+        if probit.sample.covariance.kind == "nonrobust":
             likelihood_ratio = Test.of_wald(
                 max(2 * (fit.maxima[0].loglik - fit.independent_loglik), 0), 1
             )
     return Diagnostics(
         rows=len(chosen),
         rows_selected=int(chosen.sum()),
-        pseudo_r2=1 - probit.loglik / probit.null_loglik,
+        pseudo_r2=float(1 - probit.loglik / probit.null_loglik),
         excluded=fit.excluded,
-        exclusion_test=probit.estimates.take(excluded).wald() if excluded.size else None,
+        exclusion_test=probit.estimates.take(excluded).test() if excluded.size else None,
         mills_r2=1 - explained.residual_squares / explained.total_squares,
         no_selection_test=wald or _no_selection(fit),
         normality_test=_normality(fit, others),
@@ -99,7 +99,7 @@ def _without_index(layout: Layout) -> Layout:
 
 def _no_selection(fit: SelectionFit) -> Test:
     if isinstance(fit, HeckmanFit):
-        return fit.outcome.refit.curve(SELECTION_INDEX).estimates.wald()
+        return fit.outcome.refit.curve(SELECTION_INDEX).estimates.test()
     return fit.outcome.tested_curve(SELECTION_INDEX).test("zero")
 
 
@@ -113,7 +113,7 @@ def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     except IdentificationError:
         return None
     # Selection makes the errors heteroskedastic, so the test is always robust.
-    kind = fit.outcome.covariance.kind
-    covariance = Covariance("HC2" if kind == "nonrobust" else kind, sample.clusters)
-    model = regression.model(covariance, step.carried_into(regression))
-    return model.curve(SELECTION_INDEX).estimates.take(slice(1, 3)).small_sample_wald()
+    equations = regression.equations(step.carried_into(regression))
+    covariance = Robust("HC2") if sample.covariance.kind == "nonrobust" else equations.covariance
+    model = regression.model_of(covariance.estimates(equations))
+    return model.curve(SELECTION_INDEX).estimates.take(slice(1, 3)).test()

@@ -8,9 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.inference.covariance import Covariance
+from semipar.covariance.estimates import Estimates
 from semipar.inference.curves import SeriesCurve
-from semipar.inference.estimates import Estimates
 from semipar.inference.series_model import SeriesModel
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit
@@ -132,7 +131,6 @@ class Fit:
 
     #: Without the terms that could not be estimated.
     sample: Sample
-    covariance: Covariance
     surface: Surface
     resid: Array
     #: Least squares on the surface's terms, with series for its curves.
@@ -166,7 +164,7 @@ class Fit:
         """The coefficients with these numbers."""
         if not len(columns):
             return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
-        return self.covariance.reported(self.coefficients.estimates(columns))
+        return self.coefficients.estimates(columns)
 
     @property
     def has_curve_errors(self) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import ConvergenceError, DataError, IdentificationError
+from semipar.estimators.certainty import CERTAIN_INDEX
 from semipar.estimators.fit import Fit, Known, Surface
 from semipar.estimators.heckman_ml import LikelihoodProblem, Maximum
 from semipar.estimators.probit import IndexStep, Probit
 from semipar.estimators.screening import check_residuals, full_regression, screen
 from semipar.estimators.selection import SelectionFit, excluded_in
-from semipar.inference.covariance import Covariance
 from semipar.inference.series_model import SeriesModel, SeriesRegression
 from semipar.sample import SELECTION_INDEX, SelectedSample
 from semipar.smoothers.bases import Mills
@@ -75,17 +75,17 @@ def _bias(kind: str, index: Array) -> Array:
     return mills(index) if kind == "conditional" else -mills(-index)
 
 
-def fit_heckman(sample: SelectedSample, method: str, cov_type: str) -> HeckmanFit:
+def fit_heckman(sample: SelectedSample, method: str) -> HeckmanFit:
     """Fit by two steps; from there, go on to maximum likelihood if asked."""
     if "inverse_mills" in sample.outcome.linear.names:
         raise DataError(
             "heckman adds the term 'inverse_mills' itself. Remove or rename the column."
         )
-    step = IndexStep(Probit.fit(screen(sample.selection), cov_type), sample.observed)
+    step = IndexStep(Probit.fit(screen(sample.selection)), sample.observed)
     outcome = step.with_index(screen(sample.outcome))
     second = full_regression(outcome, {SELECTION_INDEX: Mills()})
     check_residuals(second)
-    outcome, covariance = second.sample, Covariance(cov_type, outcome.clusters)
+    outcome = second.sample
     index, ratio = outcome.indexes[SELECTION_INDEX][:, 0], second.values[SELECTION_INDEX][:, 0]
     lost = shrinkage(index, ratio)
     scale = second.regression.coef[second.layout.slices[SELECTION_INDEX]][0]
@@ -93,14 +93,14 @@ def fit_heckman(sample: SelectedSample, method: str, cov_type: str) -> HeckmanFi
     sigma = np.sqrt(variance + scale**2 * np.average(lost, weights=outcome.weights))
     raw_rho, excluded = float(scale / sigma), excluded_in(step.probit, sample)
     if method == "ml":
-        return _by_likelihood(second, step, covariance, excluded, raw_rho)
+        return _by_likelihood(second, step, excluded, raw_rho)
     # Beyond the boundary, sigma is raised to keep rho * sigma, as Stata does by default.
     rho, sigma = float(np.clip(raw_rho, -1, 1)), float(max(sigma, abs(scale)))
-    noise = sigma * np.sqrt(1 - rho**2 * lost) if cov_type == "nonrobust" else None
-    first_step = step.with_slope(-scale * lost * outcome.root_weights)
-    model = second.model(covariance, first_step, noise)
-    model = replace(model, estimates=replace(model.estimates, df=covariance.df(np.inf)))
-    fit = _outcome_fit(second, model, covariance, second.resid, ("inverse_mills",))
+    equations = second.equations(step.with_slope(-scale * lost * outcome.root_weights))
+    own = replace(equations.scores[0], model_sd=sigma * np.sqrt(1 - rho**2 * lost))
+    equations = replace(equations, scores=(own, *equations.scores[1:]), asymptotic=True)
+    model = second.model_of(equations.estimates())
+    fit = _outcome_fit(second, model, second.resid, ("inverse_mills",))
     return HeckmanFit(
         fit, step, step.probit.estimates, excluded, rho=rho, sigma=sigma, raw_rho=raw_rho
     )
@@ -109,7 +109,6 @@ def fit_heckman(sample: SelectedSample, method: str, cov_type: str) -> HeckmanFi
 def _outcome_fit(
     second: SeriesRegression,
     model: SeriesModel,
-    covariance: Covariance,
     resid: Array,
     extra: tuple[str, ...] = (),
 ) -> Fit:
@@ -121,7 +120,6 @@ def _outcome_fit(
     )
     return Fit(
         sample,
-        covariance,
         Surface.of(sample, model),
         resid,
         model,
@@ -136,7 +134,6 @@ def _outcome_fit(
 def _by_likelihood(
     second: SeriesRegression,
     step: IndexStep,
-    covariance: Covariance,
     excluded: tuple[str, ...],
     two_step_rho: float,
 ) -> HeckmanFit:
@@ -154,13 +151,15 @@ def _by_likelihood(
         )
     best, layout, sample = maxima[0].estimates, second.layout, second.sample
     selection = best.take(slice(layout.linear.stop, -2))
-    index = selection.coef @ step.columns
+    index = (
+        selection.coef @ step.columns + CERTAIN_INDEX * step.probit.certainty.signs[step.observed]
+    )
     indexes = {SELECTION_INDEX: index[:, None]}
     centres = {SELECTION_INDEX: mills(index).mean(keepdims=True)}
     model = SeriesModel(layout, centres, best.take(slice(-2)), indexes)
     fitted = layout.rows(sample.linear.matrix, indexes) @ best.coef[: layout.linear.stop]
     return HeckmanFit(
-        _outcome_fit(second, model, covariance, sample.response - fitted),
+        _outcome_fit(second, model, sample.response - fitted),
         step,
         selection,
         excluded,

@@ -1,19 +1,19 @@
 """Heckman's likelihood for one sample: its starts, its search, and its maxima in user units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from semipar.arrays import Array
+from semipar.covariance.equations import EstimatingEquations, Scores
+from semipar.covariance.estimates import Estimates
 from semipar.estimators.probit import IndexStep
-from semipar.inference.estimates import Estimates
-from semipar.inference.sandwich import likelihood_estimates
 from semipar.inference.series_model import SeriesRegression
 from semipar.sample import SELECTION_INDEX
 from semipar.smoothers.bases import thinned
 from semipar.solvers.heckman import Likelihood, search
-from semipar.solvers.least_squares import Regression, matrix_root
+from semipar.solvers.least_squares import Regression
 from semipar.solvers.newton import Ascent
 from semipar.solvers.probit import shrinkage
 
@@ -36,16 +36,21 @@ class LikelihoodProblem:
 
     def __init__(self, second: SeriesRegression, step: IndexStep) -> None:
         sample, probit, seen = second.sample, step.probit, step.observed
-        self._step, self._intercept, self._clusters = step, second.layout.intercept, sample.clusters
+        self._step, self._intercept = step, second.layout.intercept
         self._ols = Regression([sample.linear.matrix], sample.response, None, self._intercept)
         self._unit = np.sqrt(self._ols.residual_squares / sample.size)
         self._unseen = np.flatnonzero(np.bincount(seen, minlength=probit.sample.size) == 0)
-        weights, signs = probit.sample.all_weights, probit.sample.signs
+        weights, signs, certain = probit.sample.all_weights, probit.sample.signs, probit.certainty
+        self._unseen, basis = self._unseen[certain.signs[self._unseen] == 0], probit.basis
+        if certain.signs.any():
+            basis = np.zeros((len(basis), probit.sample.size))
+            basis[:, certain.rows] = probit.basis
         self.likelihood = Likelihood(
-            np.vstack([probit.basis.take(seen, axis=1), self._ols.basis]),
+            np.vstack([basis.take(seen, axis=1), self._ols.basis]),
             self._ols.resid / self._unit,
             weights[seen],
-            probit.basis.take(self._unseen, axis=1),
+            certain.signs[seen] == 0,
+            basis.take(self._unseen, axis=1),
             signs[self._unseen],
             weights[self._unseen],
         )
@@ -77,7 +82,7 @@ class LikelihoodProblem:
     def maximum(self, end: Ascent) -> Maximum:
         """A maximum in the data's own units."""
         probit, ols, point = self._step.probit, self._ols, end.point
-        count, covariance = len(probit.point), probit.covariance
+        count, covariance = len(probit.point), probit.sample.covariance
         sigma, rho = self._unit * np.exp(point[-2]), np.tanh(point[-1])
         to_outcome, at = ols.to_coef * self._unit, int(self._intercept)
         outcome = np.insert(ols.coef + to_outcome @ point[count:-2], at, rho * sigma)
@@ -86,23 +91,24 @@ class LikelihoodProblem:
         moves = block_diag(probit.to_coef, to_outcome, sigma, 1 - rho**2)
         by_outcome = np.insert(moves[count:-2], at, rho * moves[-2] + sigma * moves[-1], axis=0)
         to_coef = np.vstack([by_outcome, moves[:count], moves[-2:]])
-        inverse, df = np.linalg.inv(end.information), covariance.df(np.inf)
-        if covariance.kind == "nonrobust":
-            estimates = Estimates(coef, to_coef @ matrix_root(inverse), df)
-        else:
-            root = to_coef @ inverse @ self._score_root(point)
-            among_seen = replace(covariance, clusters=self._clusters).unseen(ols.basis)
-            blind = block_diag(covariance.unseen(probit.basis), among_seen, np.empty((2, 0)))
-            estimates = likelihood_estimates(coef, root, to_coef, end.information, blind, df)
-        return Maximum(end.loglik + self._jacobian, estimates)
+        bread, scores = to_coef @ np.linalg.inv(end.information), self._scores(point)
+        equations = EstimatingEquations(
+            coef, bread, scores, covariance, asymptotic=True, information=end.information
+        )
+        return Maximum(end.loglik + self._jacobian, equations.estimates())
 
-    def _score_root(self, point: Array) -> Array:
-        probit, rows = self._step.probit, self._step.probit.sample.size
-        scores = np.zeros((len(point), rows))
-        seen, unseen = self.likelihood.scores(point)
-        scores[:, self._step.observed], scores[: len(unseen), self._unseen] = seen, unseen
-        factor = probit.covariance.correction(rows, rows - len(point))
-        return probit.covariance.root(scores, np.full(rows, factor))
+    def _scores(self, point: Array) -> tuple[Scores, ...]:
+        """The likelihood has four indexes: of selection, of the outcome, sigma and rho."""
+        probit, seen = self._step.probit, self._step.observed
+        slopes, by_index = self.likelihood.slopes(point), np.zeros(probit.sample.size)
+        by_index[seen], by_index[self._unseen] = slopes[0], slopes[4]
+        rows, constant = probit.certainty.rows, np.full((1, len(seen)), len(seen) ** -0.5)
+        return (
+            Scores.of_basis(probit.basis, by_index[rows], likelihood=True, rows=rows),
+            Scores.of_basis(self._ols.basis, slopes[1], likelihood=True, rows=seen),
+            Scores.of_basis(constant, slopes[2] / constant[0], likelihood=True, rows=seen),
+            Scores.of_basis(constant, slopes[3] / constant[0], likelihood=True, rows=seen),
+        )
 
     def _start(self, rho: float) -> Array:
         """Least squares, corrected as if rho were known."""

@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array, row_norms
+from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.fit import CurveEstimate, Fit, Known, Surface
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
-from semipar.inference.covariance import Covariance
 from semipar.inference.double_selection import DoubleSelection, Projected
-from semipar.inference.sandwich import FirstStep, regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression, first_basis
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
@@ -28,19 +27,17 @@ def fit_plm(
     sample: Sample,
     smoother: Smoother,
     penalty: Penalty,
-    cov_type: str,
     index_step: IndexStep | None = None,
 ) -> Fit:
     """Fit by least squares, or by the Lasso and its refit. ``index_step`` made the last index."""
     check_smoother(sample, smoother)
     sample, series = screen(sample), series_for(smoother)
-    covariance = Covariance(cov_type, sample.clusters)
     bases: Mapping[int, Basis] = {s.place: first_basis(s, series) for s in sample.smooths}
     if penalty == "auto":
-        sample, penalty = _automatic(sample, sum(basis.size for basis in bases.values()))
-    if penalty is None or sample.linear.focus.all():
+        penalty = _automatic(sample, sum(basis.size for basis in bases.values()))
+    if penalty is None or sample.linear.unpenalised.all():
         everything = full_regression(sample, bases).grown(series)
-        fit = refitted(everything, smoother, covariance, index_step)
+        fit = refitted(everything, smoother, index_step)
         return replace(fit, linear_products=everything.regression.last_products)
 
     sample = screen_wide(sample, bases)
@@ -56,41 +53,40 @@ def fit_plm(
     absorbed = np.flatnonzero(projected.spread == 0).tolist()
     if absorbed:
         linear = sample.linear.leave_out(dict.fromkeys(absorbed, "is absorbed by the curve"))
-        return fit_plm(replace(sample, linear=linear), smoother, penalty, cov_type, index_step)
+        return fit_plm(replace(sample, linear=linear), smoother, penalty, index_step)
     lasso = plugin if penalty == "plugin" else _lasso_step(sample, projected).fit(penalty)
     if chosen is None or lasso is not plugin:
         chosen = _on(sample, bases, _support(sample, lasso))
-    fit = refitted(chosen, smoother, covariance, index_step)
+    fit = refitted(chosen, smoother, index_step)
     # Inference always uses the plug-in support: rules that aim at prediction select noise.
     in_index = np.isin(sample.linear.names, index_step.probit.names if index_step else ())
-    inference = DoubleSelection(sample, projected, support, covariance, series, bases, in_index)
-    with_controls = partial(refit_for_curve, inference.regression, smoother, covariance, index_step)
+    inference = DoubleSelection(sample, projected, support, series, bases, in_index)
+    with_controls = partial(refit_for_curve, inference.regression, smoother, index_step)
     return replace(fit, lasso=lasso, coefficients=inference, with_controls=with_controls)
 
 
 def refit_for_curve(
     regression: Callable[[int], SeriesRegression],
     smoother: Smoother,
-    covariance: Covariance,
     index_step: IndexStep | None,
     place: int,
 ) -> Fit:
     """The unpenalised fit on the controls that were selected for one curve."""
-    return refitted(regression(place), smoother, covariance, index_step)
+    return refitted(regression(place), smoother, index_step)
 
 
-def _automatic(sample: Sample, curve_columns: int) -> tuple[Sample, Penalty]:
+def _automatic(sample: Sample, curve_columns: int) -> Penalty:
     """No penalty while the model is small beside the sample.
 
     Fixed effects are not sparse, so they are never penalised: they only use up rows.
     """
-    linear, fixed = sample.linear, int(sample.linear.absorbed.sum())
+    linear, fixed = sample.linear, int(sample.linear.fixed_effects.sum())
     if (
         linear.count - fixed <= 5
         or linear.count - fixed + curve_columns <= (sample.size - fixed) / 2
     ):
-        return sample, None
-    return replace(sample, linear=replace(linear, focus=linear.focus | linear.absorbed)), "plugin"
+        return None
+    return "plugin"
 
 
 def series_for(smoother: Smoother) -> Series:
@@ -135,12 +131,12 @@ def project(sample: Sample, smoother: Smoother, bases: Mapping[int, Basis]) -> P
 
 
 def _support(sample: Sample, lasso: LassoFit) -> Array:
-    return (lasso.coef != 0) | sample.linear.focus
+    return (lasso.coef != 0) | sample.linear.unpenalised
 
 
 def _lasso_step(sample: Sample, projected: Projected) -> LassoStep:
-    focus, clusters = sample.linear.focus, sample.clusters
-    return LassoStep(projected.columns, projected.spread, projected.response, focus, clusters)
+    free, covariance = sample.linear.unpenalised, sample.covariance
+    return LassoStep(projected.columns, projected.spread, projected.response, free, covariance)
 
 
 def _on(sample: Sample, bases: Mapping[int, Basis], mask: Array) -> SeriesRegression:
@@ -153,19 +149,17 @@ def _on(sample: Sample, bases: Mapping[int, Basis], mask: Array) -> SeriesRegres
     return SeriesRegression.on_independent(sample, layout)
 
 
-def refitted(
-    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, index_step: IndexStep | None
-) -> Fit:
+def refitted(fit: SeriesRegression, smoother: Smoother, index_step: IndexStep | None) -> Fit:
     """The unpenalised fit on a regression's terms, by the series itself or by another smoother."""
     check_residuals(fit)
     sample = fit.sample
     first_step = index_step.carried_into(fit) if index_step else None
-    model = fit.model(covariance, first_step)
+    model = fit.model(first_step)
     smoothed = None
     if isinstance(smoother, Series):
         surface, known = Surface.of(sample, model), Known.of(model)
     else:
-        surface, smoothed = _by_smoother(fit, smoother, covariance, first_step)
+        surface, smoothed = _by_smoother(fit, smoother, first_step)
         # Smoothing blurs a cluster's own dummy, but its error is as unknown as in the spline fit.
         slopes = smoothed.slopes.take(slice(len(fit.layout.support)))
         unknown = np.isnan(model.estimates.take(fit.layout.linear).se)
@@ -177,7 +171,7 @@ def refitted(
         resid -= smoothed.projection.fitted[:, 0]
     else:
         resid = fit.resid
-    return Fit(sample, covariance, surface, resid, model, known, smoothed, smoother=smoother.name)
+    return Fit(sample, surface, resid, model, known, smoothed, smoother=smoother.name)
 
 
 def residual_regression(
@@ -189,7 +183,7 @@ def residual_regression(
     try:
         regression = Regression([columns], projected.response / sample.root_weights, sample.weights)
     except CollinearError as error:
-        name = sample.linear.names[support[min(error.partners) - 1]]
+        name = sample.linear.names[support[error.dependent[0] - 1]]
         raise IdentificationError(
             f"The smoother ({smoother.name}) leaves nothing of {name!r} that the other terms do "
             "not explain. Remove the term, or smooth more."
@@ -202,13 +196,15 @@ def residual_regression(
 
 
 def _by_smoother(
-    fit: SeriesRegression, smoother: Smoother, covariance: Covariance, first_step: FirstStep | None
+    fit: SeriesRegression, smoother: Smoother, first_step: FirstStep | None
 ) -> tuple[Surface, SmoothedCurve]:
     sample, support = fit.sample, fit.layout.support
     smooth = sample.smooths[0]
     regression, absorbed = residual_regression(sample, smoother, support)
-    estimates = regression_estimates(
-        regression, covariance, absorbed=absorbed, first_step=first_step
+    estimates = (
+        EstimatingEquations.of_regression(regression, sample.covariance, absorbed)
+        .after(first_step)
+        .estimates()
     )
     slopes = regression.coef[1:]
     target = sample.response - sample.linear.matrix[:, support] @ slopes
@@ -217,7 +213,7 @@ def _by_smoother(
     curve = CurveEstimate.shaped(
         sample, smooth.place, projection.predict, edf, projection.tuning[0]
     )
-    noise = covariance.residuals(fit.regression.basis, fit.regression.resid)[0]
+    noise = sample.covariance.errors(Scores.of_regression(fit.regression))
     shift = None if first_step is None else (first_step.jacobian / sample.root_weights).T
     smoothed = SmoothedCurve(
         sample,
@@ -226,7 +222,6 @@ def _by_smoother(
         support,
         estimates.take(slice(1, None)),
         noise,
-        covariance,
         shift,
     )
     return Surface(curve.mean, {smooth.place: curve}, support, slopes), smoothed

@@ -7,21 +7,24 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, ratio
+from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
+from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
+from semipar.estimators.certainty import CERTAIN_INDEX, Certainty
 from semipar.estimators.screening import full_regression
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Estimates
-from semipar.inference.sandwich import FirstStep, likelihood_estimates
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin, plugin_level
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.bases import Expansion, slope
-from semipar.solvers.least_squares import Regression, matrix_root
+from semipar.solvers.least_squares import Regression
 from semipar.solvers.probit import derivatives, maximise_probit
 from semipar.solvers.probit_lasso import ProbitLasso
 
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9
+#: The share of the penalty that fixed effects pay in the Lasso, before the refit frees them. With
+#: none, a level whose rows are all selected would have no finite coefficient.
+_FIXED_EFFECT_SHARE = 1e-3
 #: The information in some direction, beside that of a row at index zero, that means separation.
 _FLAT = 1e-8
 
@@ -30,10 +33,12 @@ _FLAT = 1e-8
 class Probit:
     """Maximum likelihood on some columns of the selection equation."""
 
+    #: All rows, with those whose level of a category settles their selection.
     sample: Sample
+    certainty: Certainty
     layout: Layout
-    covariance: Covariance
-    #: Orthonormal rows that span the columns, and the map from their coordinates to coefficients.
+    #: Orthonormal rows that span the columns on the uncertain rows, and the map from their
+    #: coordinates to coefficients.
     basis: Array
     to_coef: Array
     point: Array
@@ -41,32 +46,39 @@ class Probit:
     loglik: float
 
     @classmethod
-    def fit(cls, sample: Sample, cov_type: str, support: Array | None = None) -> "Probit":
+    def fit(cls, sample: Sample, support: Array | None = None) -> "Probit":
         """Fit a screened sample on all the columns that can be estimated, or on a support."""
-        plain = replace(sample, weights=None)
+        certainty = Certainty.of(sample)
+        plain = replace(certainty.uncertain, weights=None)
         if support is None:
             linear_fit = full_regression(plain, {})
         else:
-            layout = Layout({}, support, sample.linear.intercept)
+            kept = np.flatnonzero(np.isin(plain.linear.places, sample.linear.places[support]))
+            layout = Layout({}, kept, sample.linear.intercept)
             linear_fit = SeriesRegression.on_independent(plain, layout)
-        sample = replace(linear_fit.sample, weights=sample.weights)
+        fitted = replace(linear_fit.sample, weights=certainty.uncertain.weights)
         layout, regression = linear_fit.layout, linear_fit.regression
         if not len(layout.support):
             raise IdentificationError(
                 f"The selection equation for {shown(sample.name)} has no variable that predicts "
                 "it, so there is no index. Add variables that affect selection."
             )
-        start = _start(sample, regression)
-        ascent = maximise_probit(regression.basis, sample.signs, sample.all_weights, start)
+        weights = sample.all_weights[certainty.rows]
+        ascent = maximise_probit(
+            regression.basis, fitted.signs, weights, _start(fitted, regression)
+        )
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
             flat = directions[:, values < _FLAT]
-            raise _separation(sample, layout, regression.to_coef @ flat @ (ascent.point @ flat))
+            raise _separation(fitted, layout, regression.to_coef @ flat @ (ascent.point @ flat))
         if not ascent.converged:
             raise ConvergenceError("The probit did not converge. Use fewer terms in select().")
-        covariance = Covariance(cov_type, sample.clusters)
+        if certainty.signs.any():  # New rows need the columns that tell their levels.
+            used = np.searchsorted(sample.linear.places, fitted.linear.places[layout.support])
+            linear = replace(sample.linear, omitted=fitted.linear.omitted)
+            fitted, layout = replace(sample, linear=linear), replace(layout, support=used)
         state = regression.basis, regression.to_coef, ascent.point, ascent.information
-        return cls(sample, layout, covariance, *state, ascent.loglik)
+        return cls(fitted, certainty, layout, *state, ascent.loglik)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,41 +90,50 @@ class Probit:
         """The coefficients, the intercept first."""
         return self.to_coef @ self.point
 
+    def columns_of(self, matrix: Array) -> tuple[Array, Array]:
+        """The columns that the index uses and its offset; a certain row has only the offset."""
+        offset = self.certainty.offset(matrix)
+        return self.layout.rows(matrix, {}) * (offset == 0)[:, None], offset
+
     @cached_property
     def index(self) -> Array:
         """The index on all rows."""
-        return self.point @ self.basis
+        index = CERTAIN_INDEX * self.certainty.signs
+        index[self.certainty.rows] = self.point @ self.basis
+        return index
 
     @cached_property
-    def scores(self) -> Array:
-        """Coefficients by rows: each row's influence; if nonrobust, its spread in the model."""
-        _, score, curvature = derivatives(self.index, self.sample.signs)
-        weights, covariance = self.sample.all_weights, self.covariance
-        pulls = np.linalg.inv(self.information) @ self.basis
-        if covariance.kind == "nonrobust":
-            return self.to_coef @ pulls * np.sqrt(curvature)
-        score = score * weights * covariance.correction(len(score), len(score) - len(pulls))
-        if covariance.power:
-            leverage = np.einsum("ij,ij->j", pulls, self.basis) * curvature * weights
-            score = covariance.levered(score, leverage, score)
-        return self.to_coef @ pulls * score
+    def equations(self) -> EstimatingEquations:
+        """Those of weighted least squares at the last Newton step."""
+        rows = self.certainty.rows
+        _, slope, curvature = derivatives(self.index[rows], self.sample.signs[rows])
+        weights = self.sample.all_weights[rows]
+        turn, root = (
+            np.linalg.inv(np.linalg.cholesky(self.information)),
+            np.sqrt(weights * curvature),
+        )
+        scores = Scores.of_basis(
+            turn @ self.basis * root,
+            ratio(weights * slope, root),
+            likelihood=True,
+            model_sd=np.ones(len(root)),
+            rows=rows,
+        )
+        bread, covariance = self.to_coef @ turn.T, self.sample.covariance
+        return EstimatingEquations(self.coef, bread, (scores,), covariance, asymptotic=True)
 
     @cached_property
     def estimates(self) -> Estimates:
         """The coefficients with their covariance."""
-        covariance, df = self.covariance, self.covariance.df(np.inf)
-        if covariance.kind == "nonrobust":
-            root = matrix_root(np.linalg.inv(self.information))
-            return Estimates(self.coef, self.to_coef @ root, df)
-        root = covariance.root(self.scores, np.ones(self.sample.size))
-        unseen = covariance.unseen(self.basis)
-        return likelihood_estimates(self.coef, root, self.to_coef, self.information, unseen, df)
+        return self.equations.estimates()
 
     @property
     def null_loglik(self) -> float:
-        """The log-likelihood of a constant alone."""
-        share = np.average(self.sample.response, weights=self.sample.weights)
-        return float(self.sample.size * (share * np.log(share) + (1 - share) * np.log1p(-share)))
+        """The log-likelihood of a constant alone, on the rows of the probit."""
+        rows = self.certainty.rows
+        weights = self.sample.all_weights[rows]
+        share = np.average(self.sample.response[rows], weights=weights)
+        return float(weights.sum() * (share * np.log(share) + (1 - share) * np.log1p(-share)))
 
 
 def _start(sample: Sample, linear_fit: Regression) -> Array:
@@ -158,6 +179,7 @@ class IndexStep:
         columns = np.ones((layout.linear.stop, len(self.observed)))
         for row, at in zip(columns[layout.linear], layout.support, strict=True):
             row[:] = matrix[:, at][self.observed]
+        columns[:, self.probit.certainty.signs[self.observed] != 0] = 0.0
         return columns
 
     def carried_into(self, fit: SeriesRegression) -> FirstStep:
@@ -170,12 +192,12 @@ class IndexStep:
 
     def with_slope(self, weighted_slope: Array) -> FirstStep:
         """The same, given the slope of the fit in the index."""
-        return FirstStep(self.probit, self.observed, self.columns * weighted_slope)
+        return FirstStep(self.probit.equations, self.observed, self.columns * weighted_slope)
 
 
 def with_index(outcome: Sample, index: Array) -> Sample:
     """The outcome equation with a curve in a selection index, in place of any earlier one."""
-    curve = Smooth("selection index", index[:, None], place=SELECTION_INDEX)
+    curve = Smooth(("selection index",), index[:, None], place=SELECTION_INDEX)
     return replace(outcome, smooths=(*outcome.without_index().smooths, curve))
 
 
@@ -187,19 +209,23 @@ def standardised(sample: Sample) -> tuple[Array, Array]:
     return np.ascontiguousarray(ratio(centred, spread).T), spread
 
 
+def _shares(sample: Sample) -> Array:
+    return np.where(sample.linear.fixed_effects, _FIXED_EFFECT_SHARE, 1.0)
+
+
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Program (11) on standardised columns: the intercept, then coefficients in their own units."""
     columns, spread = standardised(sample)
     solver = ProbitLasso(columns, sample.signs, sample.all_weights, sample.linear.intercept)
-    coef = ratio(solver.solve(np.full(len(columns), level)), spread)
+    coef = ratio(solver.solve(level * _shares(sample)), spread)
     means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
     return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
 
 
-def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
+def plugin_probit(sample: Sample, excluded: Array) -> Probit:
     """The probit refitted on the support of a plug-in Lasso; ``excluded`` masks the instruments."""
     columns, weights = standardised(sample)[0], sample.all_weights
-    plugin = Plugin(columns, sample.clusters)
+    plugin = Plugin(columns, sample.covariance)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
     solver = ProbitLasso(columns, sample.signs, weights, sample.linear.intercept)
     index, seen = np.full(sample.size, solver.level), [b""]
@@ -208,11 +234,14 @@ def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
         # The score takes the residual's place in the loadings.
         score = weights * derivatives(index, sample.signs)[1]
         loadings = plugin.loadings(score[None], len(support))[0]
-        found = np.flatnonzero(solver.solve(level * loadings, 1e-8))
+        found = np.flatnonzero(
+            (solver.solve(level * loadings * _shares(sample), 1e-8) != 0)
+            | sample.linear.fixed_effects
+        )
         if found.tobytes() in seen:
             break
         seen.append(found.tobytes())
-        support, probit = found, Probit.fit(sample, cov_type, found)
+        support, probit = found, Probit.fit(sample, found)
         index = probit.index
     if probit is not None and excluded[support].any():
         return probit
@@ -225,4 +254,4 @@ def plugin_probit(sample: Sample, cov_type: str, excluded: Array) -> Probit:
             "better than noise would, so the selection index cannot be told apart from the "
             "outcome's regressors. Add a variable that affects selection but not the outcome."
         )
-    return Probit.fit(sample, cov_type, np.union1d(support, [strength.argmax()]))
+    return Probit.fit(sample, np.union1d(support, [strength.argmax()]))

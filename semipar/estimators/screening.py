@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from semipar.errors import DataError, IdentificationError, listing, shown
 from semipar.inference.series_model import Layout, SeriesRegression, owner
 from semipar.sample import Regressors, Sample, Smooth
 from semipar.smoothers.bases import Basis, thinned
-from semipar.solvers.least_squares import CollinearError
+from semipar.solvers.least_squares import NEGLIGIBLE, CollinearError
 
 #: A column whose range is this share of its size varies by rounding only.
 _ROUNDING = 1e-13
@@ -33,17 +34,32 @@ def screen(sample: Sample) -> Sample:
     constant = _constant(sample.linear.matrix)
     if not sample.linear.intercept:
         constant &= ~sample.linear.matrix[0].astype(bool)
-    linear = sample.linear.leave_out(
-        dict.fromkeys(np.flatnonzero(constant).tolist(), "is constant")
-    )
+    empty = np.flatnonzero(constant).tolist()
+    relations = {
+        at: 1.0 * (np.arange(len(constant)) == at)
+        for at in empty
+        if sample.linear.typed[at] or sample.linear.focus[at]
+    }
+    linear = sample.linear.leave_out(dict.fromkeys(empty, "is constant"), relations)
     sample = _screen_curves(replace(sample, linear=linear))
     linear = sample.linear
     for smooth in sample.smooths if linear.count else ():
         # With several variables, the surface absorbs functions of each.
         for values in smooth.index.T:
             found = functions_of(values, linear.matrix).tolist()
+            found = [at for at in found if _whole_term_follows(values, linear, at)]
             linear = linear.leave_out(dict.fromkeys(found, _absorbed_by(smooth)))
     return replace(sample, linear=linear)
+
+
+def _whole_term_follows(index: Array, linear: Regressors, column: int) -> bool:
+    """One level can have a stretch of the index to itself, although the category is no function."""
+    term = linear.terms[column]
+    if not any(term.levels):
+        return True
+    steady, turns, _ = _course(index, linear.matrix[:, linear.columns_of[term]])
+    # Where the levels are bins of the index, each rises once and falls once.
+    return bool(steady.all() and np.median(turns) <= 2)
 
 
 def _absorbed_by(smooth: Smooth) -> str:
@@ -103,14 +119,25 @@ def _screen_curves(sample: Sample) -> Sample:
     by_ranks: dict[bytes, Smooth] = {}
     single = [smooth for smooth in sample.smooths if smooth.index.shape[1] == 1]
     for smooth in sample.smooths:
-        for values in smooth.index.T:
-            count = len(np.unique(values[:_GLANCE]))
-            count = count if count >= _LEAST_VALUES else len(np.unique(values))
-            if count < _LEAST_VALUES or _constant(values[:, None])[0]:
-                reasons[smooth.place] = (
-                    f"has too few distinct values ({count}) for a curve, which needs "
-                    f"{_LEAST_VALUES}; enter the variable linearly or with C() instead"
-                )
+        count = len(np.unique(smooth.index[:_GLANCE], axis=0))
+        count = count if count >= _LEAST_VALUES else len(np.unique(smooth.index, axis=0))
+        if count < _LEAST_VALUES:
+            reasons[smooth.place] = (
+                f"has too few distinct values ({count}) for a curve, which needs "
+                f"{_LEAST_VALUES}; enter the variable linearly or with C() instead"
+            )
+        elif (constant := _constant(smooth.index)).any():
+            reasons[smooth.place] = (
+                f"has a variable that is constant, {smooth.variables[constant.argmax()]}"
+            )
+    for smooth, surface in product(
+        sample.smooths, [s for s in sample.smooths if len(s.variables) > 1]
+    ):
+        if smooth.typed and set(smooth.variables) < set(surface.variables):
+            raise IdentificationError(
+                f"{surface.label} already holds the effect of each variable alone, so it absorbs "
+                f"{smooth.label}. Keep {surface.label}, and remove the curves in its variables."
+            )
     single = sorted((s for s in single if s.place not in reasons), key=lambda s: not s.typed)
     if len(single) > _PAIRWISE_CURVES:
         for smooth in single:
@@ -139,43 +166,62 @@ def full_regression(sample: Sample, bases: Mapping[int, Basis]) -> SeriesRegress
         try:
             return SeriesRegression(sample, layout)
         except CollinearError as error:
-            sample = _without_collinear(sample, layout, error.partners)
+            sample = _without_collinear(sample, layout, error)
 
 
-def _without_collinear(sample: Sample, layout: Layout, partners: dict[int, list[int]]) -> Sample:
+def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) -> Sample:
     linear, start = sample.linear, layout.linear.start
 
     def name(position: int) -> str:
         place = owner(layout, position)
         if place is not None:
             return sample.smooth(place).label
-        column = position - start
-        return linear.effects[column] or linear.names[column] if column >= 0 else "Intercept"
+        return linear.terms[position - start].name if position >= start else "Intercept"
 
-    def reason(victim: int, members: list[int]) -> str:
-        others = [other for other in dict.fromkeys(map(name, members)) if other != name(victim)]
-        if not others:
-            return "has a basis that its values cannot support; a lower df may do instead"
-        return f"is collinear with {listing(others)}"
+    def reason(victim: int, relation: Array) -> str:
+        members = dict.fromkeys(map(name, np.flatnonzero(relation).tolist()))
+        if others := [other for other in members if other != name(victim)]:
+            return f"is collinear with {listing(others)}"
+        if victim >= start:
+            return f"is collinear with the rest of {shown(name(victim))}"
+        return "has a basis that its values cannot support; a lower df may do instead"
 
-    first = min(partners)
+    first, relations = error.dependent[0], error.relations.copy()
     if (place := owner(layout, first)) is not None:
-        return sample.leave_out_curves({place: reason(first, partners[first])})
-    reasons: dict[int, str] = {}
-    for dependent, sources in partners.items():
-        members = [*sources, dependent]
-        asked = linear.typed | linear.focus
-        # Columns from the dot go first. A variable that fixed effects absorb is the one to blame.
-        victim = max(
-            (at for at in members if at >= start),
-            key=lambda at: (not asked[at - start], not linear.effects[at - start], at),
-        )
-        # Once an earlier column goes, later relations may no longer hold: they get a new round.
-        if victim == dependent or not reasons:
-            reasons[victim - start] = reason(victim, members)
-        if victim != dependent:
-            break
-    return replace(sample, linear=linear.leave_out(reasons))
+        return sample.leave_out_curves({place: reason(first, relations[0])})
+    reasons, among_columns = {}, {}
+    for at, relation in enumerate(relations):
+        victim = start + _least_wanted(linear, np.flatnonzero(relation[start:]))
+        reasons[victim - start] = reason(victim, relation)
+        among_columns[victim - start] = ratio(relation, error.lengths)[start:]
+        if not error.lengths[victim]:
+            among_columns[victim - start][victim - start] = 1.0
+        if relation[layout.intercept : start].any():
+            # Dropping a column here would make the curve depend on that choice.
+            linear.leave_out({victim - start: reasons[victim - start]})
+        later = relations[at + 1 :]
+        later -= np.outer(later[:, victim] / relation[victim], relation)
+        later[np.abs(later) < NEGLIGIBLE] = 0.0
+    return replace(sample, linear=linear.leave_out(reasons, among_columns))
+
+
+def _least_wanted(linear: Regressors, columns: Array) -> int:
+    """Which of some collinear columns should go.
+
+    First one from the dot; an interaction before its margins; and then the term that the others
+    absorb, which is the narrowest that is no fixed effect.
+    """
+    terms = [set(term.factors) for term in set(linear.terms[columns])]
+
+    def rank(column: int) -> tuple[bool, bool, bool, bool, int, int]:
+        term = linear.terms[column]
+        is_margin = any(set(term.factors) < other for other in terms)
+        width = len(linear.columns_of[term])
+        asked = term.typed or linear.focus[column]
+        named = linear.focus[column] and width > 1
+        return not asked, not is_margin, not named, not term.is_fixed_effect, -width, column
+
+    return max(columns.tolist(), key=rank)
 
 
 def screen_wide(sample: Sample, bases: Mapping[int, Basis]) -> Sample:
@@ -185,7 +231,11 @@ def screen_wide(sample: Sample, bases: Mapping[int, Basis]) -> Sample:
         return full_regression(sample, bases).sample
     asked = np.flatnonzero(linear.typed | linear.focus)
     if asked.size and asked.size + curves + 1 < 0.9 * sample.size:
-        full_regression(replace(sample, linear=linear.subset(asked)), bases)
+        left = full_regression(replace(sample, linear=linear.subset(asked)), bases).sample.linear
+        kept = np.isin(linear.places, left.places) | ~(linear.typed | linear.focus)
+        linear = replace(
+            linear.subset(np.flatnonzero(kept)), omitted=left.omitted, aliases=left.aliases
+        )
     return replace(sample, linear=_without_copies(linear))
 
 
@@ -194,20 +244,25 @@ def _without_copies(linear: Regressors) -> Regressors:
     if linear.count < 2:
         return linear
     centred = linear.matrix - linear.matrix.mean(axis=0)
-    standard = ratio(centred, np.linalg.norm(centred, axis=0))
+    lengths = np.linalg.norm(centred, axis=0)
+    standard = ratio(centred, lengths)
     prints = np.abs(np.random.default_rng(0).standard_normal(len(standard)) @ standard)
     order = np.argsort(prints)
-    reasons, asked = {}, linear.typed | linear.focus
+    reasons, relations, asked = {}, {}, linear.typed | linear.focus
     runs = np.split(order, np.flatnonzero(np.diff(prints[order]) > 1e-6) + 1)
     for run in (run for run in runs if len(run) > 1):
         kept: list[int] = []
         for column in sorted(run.tolist(), key=lambda column: (not asked[column], column)):
-            same = np.abs(standard[:, column] @ standard[:, kept]) > 1 - 1e-13
-            if same.any():
-                reasons[column] = f"is collinear with {shown(linear.names[kept[same.argmax()]])}"
+            cosines = standard[:, column] @ standard[:, kept]
+            if (same := np.abs(cosines) > 1 - 1e-13).any():
+                pair = [column, kept[same.argmax()]]
+                reasons[column] = f"is collinear with {shown(linear.names[pair[1]])}"
+                if asked[column]:
+                    relations[column] = np.zeros(linear.count)
+                    relations[column][pair] = [1, -cosines[same.argmax()]] / lengths[pair]
             else:
                 kept.append(column)
-    return linear.leave_out(reasons)
+    return linear.leave_out(reasons, relations)
 
 
 def check_residuals(fit: SeriesRegression) -> None:

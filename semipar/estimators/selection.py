@@ -8,14 +8,14 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array
+from semipar.covariance.equations import EstimatingEquations
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.fit import Fit
 from semipar.estimators.plm import fit_plm, residual_regression, series_for
 from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso, with_index
 from semipar.estimators.screening import screen, screen_wide
 from semipar.inference.double_selection import DoubleSelection
-from semipar.inference.estimates import Estimates
-from semipar.inference.sandwich import regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression, controls_then, first_basis
 from semipar.penalty.plugin import Plugin
 from semipar.penalty.rules import Penalty, ZhuRule
@@ -78,8 +78,8 @@ class SelectionFit:
 
     def index(self, selection: Array) -> tuple[Array, Array]:
         """The columns that the probit uses, and its index."""
-        rows = self.step.probit.layout.rows(selection, {})
-        return rows, (rows @ self.selection.coef)[:, None]
+        rows, offset = self.step.probit.columns_of(selection)
+        return rows, (rows @ self.selection.coef + offset)[:, None]
 
     def _bias_slope(self, kind: str, index: Array) -> Array:
         seen = self.outcome.sample.indexes[SELECTION_INDEX]
@@ -92,23 +92,21 @@ def excluded_in(probit: Probit, sample: SelectedSample) -> tuple[str, ...]:
     return tuple(name for name in probit.names if name in sample.excluded)
 
 
-def fit_selection(
-    sample: SelectedSample, smoother: Smoother, penalty: Penalty, cov_type: str
-) -> SelectionFit:
+def fit_selection(sample: SelectedSample, smoother: Smoother, penalty: Penalty) -> SelectionFit:
     """Fit the probit, and then the partially linear model on its index."""
     selection = screen(sample.selection)
     _check_exclusion(selection, sample)
     fewer = min(selection.response.sum(), selection.size - selection.response.sum())
-    crowded = selection.linear.count > max(fewer / 5, 20)
+    crowded = np.count_nonzero(~selection.linear.fixed_effects) > max(fewer / 5, 20)
     if penalty is not None and (crowded or penalty == "zhu"):
         selection = screen_wide(selection, {})
         _check_exclusion(selection, sample)
         excluded = np.array([name in sample.excluded for name in selection.linear.names])
         if penalty == "zhu":
-            return _by_zhu(replace(sample, selection=selection), smoother, cov_type, excluded)
-        probit, penalised = plugin_probit(selection, cov_type, excluded), True
+            return _by_zhu(replace(sample, selection=selection), smoother, excluded)
+        probit, penalised = plugin_probit(selection, excluded), True
     else:
-        probit, penalised = Probit.fit(selection, cov_type), False
+        probit, penalised = Probit.fit(selection), False
         _check_exclusion(probit.sample, sample)
     return _on_index(sample, probit, penalised, smoother, penalty)
 
@@ -117,32 +115,28 @@ def _on_index(
     sample: SelectedSample, probit: Probit, penalised: bool, smoother: Smoother, penalty: Penalty
 ) -> SelectionFit:
     step = IndexStep(probit, sample.observed)
-    fit = fit_plm(step.with_index(sample.outcome), smoother, penalty, probit.covariance.kind, step)
+    fit = fit_plm(step.with_index(sample.outcome), smoother, penalty, step)
     if penalised or fit.lasso:
         fit = replace(fit, coefficients=_EachCoefficient(fit, step, smoother))
     excluded = excluded_in(probit, sample)
     return SelectionFit(fit, step, probit.estimates, excluded, probit.names if penalised else None)
 
 
-def _by_zhu(
-    sample: SelectedSample, smoother: Smoother, cov_type: str, excluded: Array
-) -> SelectionFit:
+def _by_zhu(sample: SelectedSample, smoother: Smoother, excluded: Array) -> SelectionFit:
     """The paper's Lasso estimates, beside the inference and predictions of plug-in penalties."""
     selection = sample.selection
     count = selection.linear.count
     coef = probit_lasso(selection, np.sqrt(np.log(max(count, 2)) / selection.size))
     support = np.flatnonzero(coef[1:])
-    if not support.size:
+    if selection.linear.fixed_effects[support].all():
         raise IdentificationError(
             "The probit Lasso at Zhu's penalty selects no variable, so there is no index. "
             'Use penalty="auto", or variables that predict selection better.'
         )
     index = coef[0] + selection.linear.matrix[sample.observed] @ coef[1:]
     outcome = with_index(sample.outcome, index)
-    lasso = fit_plm(outcome, smoother, ZhuRule(selection.size, count, len(support)), cov_type)
-    plugin = _on_index(
-        sample, plugin_probit(selection, cov_type, excluded), True, smoother, "plugin"
-    )
+    lasso = fit_plm(outcome, smoother, ZhuRule(selection.size, count, len(support)))
+    plugin = _on_index(sample, plugin_probit(selection, excluded), True, smoother, "plugin")
     chosen = tuple(selection.linear.names[at] for at in support)
     fit = plugin.outcome
     if lasso.lasso is not None:
@@ -175,7 +169,7 @@ class _EachCoefficient:
         if not isinstance(source, DoubleSelection):
             everything = np.ones(sample.linear.count, dtype=bool)
             return Estimates.stack([self._one(column, everything) for column in columns])
-        batches = Plugin(source.projected.columns, sample.clusters).nodewise(columns)
+        batches = Plugin(source.projected.columns, sample.covariance).nodewise(columns)
         pairs = (pair for batch in batches for pair in zip(*batch, strict=True))
         return Estimates.stack([self._one(column, mask | source.support) for column, mask in pairs])
 
@@ -187,15 +181,12 @@ class _EachCoefficient:
         bases[SELECTION_INDEX] = first_basis(sample.smooths[-1], series_for(self.smoother), size)
         layout = Layout(bases, controls_then(controls, column))
         fit = SeriesRegression.on_independent(sample, layout)
-        first_step, covariance = step.carried_into(fit), self.fit.covariance
+        first_step = step.carried_into(fit)
         if isinstance(self.smoother, Series) or column not in fit.layout.support:
-            return fit.last_coefficient(column, covariance, first_step)
+            return fit.last_coefficient(column, first_step)
         regression, absorbed = residual_regression(sample, self.smoother, fit.layout.support)
-        last = len(regression.coef) - 1
-        found = regression_estimates(
-            regression, covariance, only=last, absorbed=absorbed, first_step=first_step
-        )
-        return covariance.reported(found)
+        equations = EstimatingEquations.of_regression(regression, sample.covariance, absorbed)
+        return equations.after(first_step).separate(len(regression.coef) - 1)
 
     def _step_with(self, name: str) -> IndexStep:
         probit = self.step.probit
@@ -204,8 +195,6 @@ class _EachCoefficient:
             return self.step
         try:
             support = np.append(support, names.index(name))
-            return replace(
-                self.step, probit=Probit.fit(probit.sample, probit.covariance.kind, support)
-            )
+            return replace(self.step, probit=Probit.fit(probit.sample, support))
         except IdentificationError:  # A rare dummy can separate; it then stays out of the index.
             return self.step

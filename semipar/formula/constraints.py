@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,12 +17,21 @@ _SIGN_IN_NAME = re.compile(r"[^(\[]*[-+*/=,]")
 _EXAMPLE = 'Write a linear hypothesis such as "a = b" or "a = 0, 2 * b + c = 1".'
 
 
-def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array, Array]:
-    """The coefficients involved, the restriction matrix on them, and the values it should give."""
+def read_hypothesis(
+    hypothesis: Any, names: Sequence[str], terms: Mapping[str, list[int]]
+) -> tuple[Array, Array, Array]:
+    """The coefficients involved, the restriction matrix on them, and the values it should give.
+
+    ``terms`` has the coefficients that a term's name stands for.
+    """
     if isinstance(hypothesis, list | tuple) and all(isinstance(row, str) for row in hypothesis):
         hypothesis = ", ".join(hypothesis)
     if isinstance(hypothesis, str):
-        involved, matrix, values = _from_text(hypothesis, names)
+        involved, matrix, values = _from_text(hypothesis, [*names, *terms])
+        members = [
+            [at] if at < len(names) else [*terms.values()][at - len(names)] for at in involved
+        ]
+        involved, matrix, values = _for_each_member(members, matrix, values)
     else:
         involved, matrix, values = _from_arrays(hypothesis, len(names))
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
@@ -30,6 +39,22 @@ def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array
     if not matrix.any(axis=1).all():
         raise FormulaError(f"A restriction involves no coefficient. {_EXAMPLE}")
     return involved, matrix, values
+
+
+def _for_each_member(members: list[list[int]], matrix: Array, values: Array) -> tuple[Array, ...]:
+    """A restriction on a term holds for each of its coefficients."""
+    involved = list(dict.fromkeys(at for own in members for at in own))
+    rows = []
+    for weights, value in zip(matrix, values, strict=True):
+        used = [(weight, own) for weight, own in zip(weights, members, strict=True) if weight]
+        counts = {len(own) for _, own in used} - {1}
+        if len(counts) > 1:
+            raise FormulaError(f"A restriction joins terms of different sizes. {_EXAMPLE}")
+        for step in range(max(counts, default=1)):
+            rows.append(np.append(np.zeros(len(involved)), value))
+            for weight, own in used:
+                rows[-1][involved.index(own[step % len(own)])] += weight
+    return np.array(involved, dtype=np.intp), np.array(rows)[:, :-1], np.array(rows)[:, -1]
 
 
 def _from_arrays(hypothesis: Any, count: int) -> tuple[Array, Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.covariance import make_covariance
 from semipar.errors import DataError, FormulaError, SemiparError, listing, shown
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame, quoted
@@ -36,7 +37,6 @@ class Design:
     weights: str | None
     #: The mean of the weights, which the sample holds divided by it.
     weight_scale: float
-    cluster: str | None
     #: Raw variables that curves and marginal effects are stated in, on the first equation's rows.
     raw: pd.DataFrame
     excluded: frozenset[str] = frozenset()
@@ -47,6 +47,7 @@ def build_design(
     data: Any,
     scope: Mapping[str, Any],
     *,
+    cov_type: str = "HC2",
     focus: Iterable[str] = (),
     weights: Any = None,
     cluster: Any = None,
@@ -81,6 +82,7 @@ def build_design(
     scale = 1.0 if weight_values is None else float(weight_values.mean())
     weight_values = None if weight_values is None else weight_values / scale
     clusters = _clusters(Cells.of_column(frame, cluster, rows)) if cluster else None
+    covariance = make_covariance(cov_type, clusters, cluster or "")
     kept = Rows(frame.labels[rows], dropped)
     text = formula.response.formula
 
@@ -89,8 +91,10 @@ def build_design(
         linear, smooths = outcome.arrays(first, rows, _names(focus))
         transformed = [index for index in outcome.indexes if index.factors[0].expression]
         raw = frame.subset({name for index in transformed for name in index.variables}, rows)
-        sample = Sample(outcome.response.label, response, linear, smooths, weight_values, clusters)
-        return Design(text, outcome, kept, None, None, weights, scale, cluster, raw), sample
+        sample = Sample(
+            outcome.response.label, response, linear, covariance, smooths, weight_values
+        )
+        return Design(text, outcome, kept, None, None, weights, scale, raw), sample
 
     chosen = selection.response.indicator(frame, rows)
     _check_both_groups(selection.response.label, chosen, dropped)
@@ -108,11 +112,11 @@ def build_design(
             outcome.response.label,
             response,
             linear,
+            covariance.on(observed),
             smooths,
             None if seen_weights is None else seen_weights / seen_weights.mean(),
-            None if clusters is None else clusters[observed],
         ),
-        Sample(selection.response.label, chosen, regressors, (), weight_values, clusters),
+        Sample(selection.response.label, chosen, regressors, covariance, (), weight_values),
         observed,
         frozenset(
             name
@@ -123,7 +127,7 @@ def build_design(
     raw = frame.subset(dict.fromkeys([*outcome.variables, *selection.variables]), rows)
     seen_rows = Rows(frame.labels[seen], unseen)
     return Design(
-        text, outcome, seen_rows, selection, kept, weights, scale, cluster, raw, both.excluded
+        text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded
     ), both
 
 
@@ -145,10 +149,9 @@ def _column(frame: Frame, argument: str, given: Any) -> str | None:
         return str(given)
     # data["w"] is the column w, which the dot must then skip.
     name = str(getattr(given, "name", None))
-    if isinstance(given, pd.Series) and name in frame and given.equals(frame.column(name)):
-        return name
     frame.attach(f"<{argument}>", given)
-    return f"<{argument}>"
+    same = name in frame and frame.column(f"<{argument}>").array.equals(frame.column(name).array)
+    return name if same else f"<{argument}>"
 
 
 def _weights(cells: Cells) -> Array:
@@ -164,6 +167,7 @@ def _weights(cells: Cells) -> Array:
 def _clusters(cells: Cells) -> Array:
     """Number the clusters in the order of their labels, which row order cannot change."""
     cells.check_spelling(fold_case=False)
+    cells.check_digits()
     codes, labels = pd.factorize(cells.values)
     keys = labels if labels.dtype.kind in "fiu" else labels.map(str)
     return np.argsort(np.argsort(np.asarray(keys)))[codes]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.errors import DataError, FormulaError, shown, suggestion
+from semipar.errors import DataError, FormulaError, IdentificationError, shown, suggestion
 from semipar.formula.encoder import Encoder, Reading
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame, quoted
@@ -15,12 +15,10 @@ from semipar.formula.limits import check_size
 from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
 from semipar.formula.terms import Expander, Term
 from semipar.formula.values import Cells
-from semipar.sample import Regressors, Smooth
+from semipar.sample import LinearTerm, Regressors, Smooth
 
 #: ``s(.)`` gives a curve only to a column with at least this many distinct values.
 CURVE_VALUES = 10
-#: A category with so many levels counts as fixed effects: not penalised, and not printed.
-FIXED_EFFECT_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,14 +127,18 @@ class Equation:
         regressors = Regressors(
             matrix,
             tuple(names),
-            np.array(self._typed, dtype=bool)[owners],
+            np.array([*map(_linear_term, self.encoder.terms, self._typed)], dtype=object)[owners],
             np.isin(np.arange(len(names)), list(chosen[0])),
             np.arange(len(names)),
-            np.array([_fixed_effects(term) for term in self.encoder.terms], dtype=object)[owners],
             self.intercept,
         )
         smooths = [
-            Smooth(index.name, index.values(reading.frame, rows), index.term.df, index.term.shape)
+            Smooth(
+                tuple(factor.label for factor in index.factors),
+                index.values(reading.frame, rows),
+                index.term.df,
+                index.term.shape,
+            )
             for index in self.indexes
         ]
         return regressors, tuple(
@@ -179,12 +181,19 @@ class Equation:
         return self.read(frame, with_response=False)
 
     def new_arrays(
-        self, reading: Reading, rows: Array, places: Array
+        self, reading: Reading, rows: Array, fitted: Regressors
     ) -> tuple[Array, dict[int, Array]]:
-        """The linear columns at some places, and the indexes, of new rows."""
+        """The columns that a fit kept, and the indexes, of new rows."""
         indexes = {at: index.values(reading.frame, rows) for at, index in enumerate(self.indexes)}
         matrix = self.encoder.matrix(reading, rows)
-        return matrix if len(places) == matrix.shape[1] else matrix[:, places], indexes
+        for name, alias in fitted.aliases.items():
+            if (broken := alias.broken_by(matrix)).any():
+                raise IdentificationError(
+                    f"The fit says nothing about {reading.frame.describe_rows(rows[broken])} of "
+                    f"the new data, whose combination of values it never saw: {shown(name)} "
+                    f"{fitted.omitted[name]} in the fitted rows. Drop such rows."
+                )
+        return matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.places], indexes
 
     def _index_factor(self, span: Span, frame: Frame) -> Factor:
         if span.text not in frame and span.text.isdigit():
@@ -199,9 +208,9 @@ def normalised(name: str) -> str:
     return "".join(name.replace("^", "**").replace('"', "'").replace("`", "").split())
 
 
-def _fixed_effects(term: Term) -> str:
-    many = len(term) == 1 and len(term[0].levels or ()) >= FIXED_EFFECT_LEVELS
-    return term[0].label if many else ""
+def _linear_term(term: Term, typed: bool) -> LinearTerm:
+    levels = tuple(len(factor.levels or ()) for factor in term)
+    return LinearTerm(tuple(factor.label for factor in term), levels, typed)
 
 
 def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:

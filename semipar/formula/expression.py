@@ -25,6 +25,22 @@ _PIECES = re.compile(
 )
 _ALIAS = re.compile(r"_semipar(\d+)_")
 _TRANSLATIONS = {"factor": "C", "as.factor": "C", "ln": "log", "ifelse": "np.where", "ns": "cr"}
+_TRANSLATIONS |= {"pmin": "np.minimum", "pmax": "np.maximum", "ordered": "C", "i": "C"}
+_AS_A_COLUMN = (
+    "Compute it as a column first, on rows in time order: data['x'].shift(1) or .diff(), after "
+    ".groupby('id') in a panel."
+)
+#: What works in place of other programs' functions.
+_ROUTES = {
+    **dict.fromkeys(("te", "ti", "t2"), "For a surface in two variables write s(a, b)."),
+    **dict.fromkeys(("lag", "lead", "diff", "L", "F", "D", "l", "d"), _AS_A_COLUMN),
+    "relevel": 'For another base level write C(x, contr.treatment("level")).',
+    "interaction": "For every combination of two categories write C(a):C(b).",
+    "cut": "For bins write C(np.digitize(x, [10, 20])), or compute them with pandas.cut.",
+    "offset": "Subtract it from the outcome, as in I(y - x) ~ ...",
+    "as.numeric": "Convert the column first, with pandas.to_numeric.",
+}
+_R_CONSTANTS = {"TRUE": "True", "FALSE": "False", "T": "True", "F": "False", "NULL": "None"}
 _MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc")
 _ON_MISSING = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
 
@@ -53,6 +69,8 @@ class Expression:
         self._check(tree, len(frame))
         #: Whether it is ``C()`` of a bare column, whose cells are then labels and not numbers.
         self.only_labels = bool(re.fullmatch(rf"C\({_ALIAS.pattern}(,.*)?\)", ast.unparse(tree)))
+        #: Whether it calls a method or a function that may look at neighbouring rows.
+        self.may_use_order = not all(map(self._ignores_order, ast.walk(tree)))
         rewriter = Rewriter(FUNCTIONS | self._context)
         self._code, self._states = ast.unparse(rewriter.visit(tree)), rewriter.states
         if not self.variables:
@@ -119,7 +137,7 @@ class Expression:
             head = ".".join(parts[:length])
             if head in frame and not (head in ("np", "contr") and length < len(parts)):
                 return self._alias(head) + name[len(head) :]
-        if following == "(" and (len(parts) == 1 or name in _TRANSLATIONS):
+        if following == "(" and (len(parts) == 1 or name in _TRANSLATIONS or name in _ROUTES):
             self._bind_function(name, scope)
         elif self._bind_value(parts[0], name, frame, scope):
             return self._alias(parts[0]) + name[len(parts[0]) :]
@@ -137,7 +155,7 @@ class Expression:
         if usable and own is not FUNCTIONS.get(name):
             self._context[name] = own
         elif not (name in FUNCTIONS or hasattr(builtins, name) or keyword.iskeyword(name)):
-            hint = suggestion(name, FUNCTIONS)
+            hint = _ROUTES.get(name) or suggestion(name, FUNCTIONS)
             if name in _TRANSLATIONS:
                 hint = f"Write {_TRANSLATIONS[name]}{self.span.text.partition(name)[2]} instead."
             raise self.span.error(f"There is no function {shown(name)}. {hint}")
@@ -149,18 +167,32 @@ class Expression:
         known = FUNCTIONS.get(name)
         if isinstance(known, type | ModuleType) and scope.get(name, known) is known:
             return False
+        if name in _R_CONSTANTS and name not in scope:
+            raise self.span.error(
+                f"Write {_R_CONSTANTS[name]} for R's {name}. {frame.absent(name)}"
+            )
+        if name not in scope and re.fullmatch(r"(?:i|c|[LFD]\d*)\.\w+", dotted):
+            route = {"i": "For a category write C(x).", "c": "Write the name alone."}
+            raise self.span.error(f"This is Stata's syntax. {route.get(name, _AS_A_COLUMN)}")
         if name not in scope:
             raise self.span.error(frame.absent(dotted))
         value = scope[name]
         if isinstance(value, pd.DataFrame):
             raise self.span.error(f"{shown(name)} is a whole frame. Write the column's name alone.")
         sized = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-        if isinstance(value, pd.Series) or (sized and len(value) == len(frame)):
+        if hasattr(value, "to_frame") or (sized and len(value) == len(frame)):
             frame.attach(name, value)
             return True
         changeable = isinstance(value, list | dict | set | np.ndarray)
         self._context[name] = deepcopy(value) if changeable else value
         return False
+
+    def _ignores_order(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call):
+            return not isinstance(node, ast.Subscript)
+        name = ast.unparse(node.func)
+        found = getattr(np, name[3:], None) if name.startswith("np.") else self._context.get(name)
+        return isinstance(found, np.ufunc) or (name in FUNCTIONS and found is None)
 
     def _alias(self, name: str) -> str:
         if name not in self.variables:

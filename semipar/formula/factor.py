@@ -135,16 +135,40 @@ class Factor:
         for column in () if isinstance(result, Declared) else text:
             column.check_spelling(fold_case=".str" not in self.label)
         first = _first_column(result)
+        if (len(rows) < len(frame) or first.isna().any()) and self._uses_order(columns, first):
+            cause = "would skip the rows that the model drops"
+            raise self.expression.span.error(
+                f"This term depends on the order of the rows, and "
+                f"{cause if len(rows) < len(frame) else 'has no value in some of them'}. Compute "
+                "it as a column first; rows where it is missing are then dropped."
+            )
         if first.isna().any():
             raise self._undefined(frame, rows[first.isna().to_numpy()])
         if not self.expression.only_labels:
             self._probes = self._probes or _probes(columns, Cells(self.label, first, frame, rows))
         return result
 
+    def _uses_order(self, columns: dict[str, pd.Series], result: pd.Series) -> bool:
+        """Whether shuffled rows get other values, as from a lag or a running sum."""
+        if self.expression is None or not self.expression.may_use_order:
+            return False
+        order = np.random.default_rng(0).permutation(len(result))
+        shuffled = {name: pd.Series(column.array[order]) for name, column in columns.items()}
+        try:
+            again = _first_column(_shaped(self.expression(shuffled), len(order))).to_numpy()
+        except Exception:  # The formula is the user's code, and may raise anything.
+            return True
+        expected = result.to_numpy()[order]
+        if expected.dtype.kind != "f":
+            return not pd.Series(again).equals(pd.Series(expected))
+        slack = 1e-9 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        return not np.allclose(again, expected, 0, slack, equal_nan=True)
+
     def _undefined(self, frame: Frame, rows: Array) -> DataError:
         return DataError(
             f"{shown(self.label)} has no value in {frame.describe_rows(rows)}, as when it takes a "
-            "logarithm or root of a negative number. Correct or drop such rows, or change the term."
+            "logarithm or root of a negative number, or a lag. Correct or drop such rows, or "
+            "compute the term as a column."
         )
 
 

@@ -10,20 +10,18 @@ import pandas as pd
 
 from semipar.arrays import Array, chunks
 from semipar.errors import DataError, listing, shown, suggestion
+from semipar.formula.foreign import as_table, is_number, to_series
 
+_NATIVE = (pd.DataFrame, pd.Series, Mapping, list, np.ndarray)
 _UNNAMED = re.compile(r"Unnamed: \d+")
 
 
 def _to_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if hasattr(data, "to_pandas"):
-        data = data.to_pandas()
-        # Arrow lists categories as they come, and row order must not choose the base level.
-        for name, dtype in data.dtypes.items() if isinstance(data, pd.DataFrame) else ():
-            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-                data[name] = data[name].cat.reorder_categories(dtype.categories.sort_values())
-    if not isinstance(data, pd.DataFrame | Mapping | list) and not (
+    if isinstance(data, pd.Series) and data.name is not None:
+        return data.to_frame()
+    if not isinstance(data, Mapping | list) and not (
         isinstance(data, np.ndarray) and data.dtype.names
     ):
         raise DataError(
@@ -32,26 +30,45 @@ def _to_pandas(data: Any) -> pd.DataFrame:
         )
     if isinstance(data, Mapping) and all(np.isscalar(value) for value in data.values()):
         data = [data]
+    elif isinstance(data, Mapping):
+        data = {name: _own_type(values) for name, values in data.items()}
     try:
         return pd.DataFrame(data)
     except (ValueError, TypeError) as error:
         raise DataError(f"data is not a table of columns of equal length: {error}.") from None
 
 
+def _own_type(values: Any) -> Any:
+    """Values in a form whose type pandas will keep."""
+    if isinstance(values, list | tuple):
+        return pd.array(values, dtype=object) if any(v is None for v in values) else values
+    foreign = hasattr(values, "null_count") and not isinstance(values, pd.Series)
+    return to_series(values).array if foreign else values
+
+
 class Frame:
     """Columns by name, with vectors from the caller's scope beside them."""
 
     def __init__(self, data: Any) -> None:
-        self.table = _to_pandas(data)
-        if isinstance(self.table.columns, pd.MultiIndex):
+        #: A table of another library, whose columns are converted only as they are needed.
+        self._foreign = None if isinstance(data, _NATIVE) else as_table(data)
+        if self._foreign is None:
+            self.table = _to_pandas(data)
+            names, self._dtypes = self.table.columns, self.table.dtypes.tolist()
+            self._plain = [dtype.kind in "fiub" for dtype in self._dtypes]
+        else:
+            self.table = pd.DataFrame(index=range(len(self._foreign)))
+            names, schema = pd.Index(self._foreign.columns), self._foreign.schema
+            self._plain = [is_number(schema[name]) for name in names]
+        if isinstance(names, pd.MultiIndex):
             raise DataError("The columns have several levels of names. Flatten them to one.")
-        self.names = [str(label) for label in self.table.columns.tolist()]
+        self.names = [str(label) for label in names.tolist()]
         self.labels: pd.Index = self.table.index
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._repeated = {
             name for position, name in enumerate(self.names) if self._positions[name] != position
         }
-        self._dtypes = self.table.dtypes.tolist()
+        #: Vectors from the caller's scope, and columns that have been converted.
         self._outside: dict[str, pd.Series] = {}
 
     def __len__(self) -> int:
@@ -62,13 +79,20 @@ class Frame:
 
     def is_plain(self, name: str) -> bool:
         """Whether a column's type is a number, so that its cells need no cleaning."""
-        return name in self._positions and self._dtypes[self._positions[name]].kind in "fiub"
+        return name in self._positions and self._plain[self._positions[name]]
 
     def column(self, name: str) -> pd.Series:
         """One column with the values that the caller holds."""
         if name in self._outside:
             return self._outside[name]
-        column = self.table.iloc[:, self._position(name)]
+        position = self._position(name)
+        if self._foreign is not None:
+            return self._outside.setdefault(name, to_series(self._foreign[name].to_native()))
+        column = self.table.iloc[:, position]
+        if isinstance(column.dtype, pd.ArrowDtype) and hasattr(
+            column.dtype.pyarrow_dtype, "ordered"
+        ):
+            return self._outside.setdefault(name, to_series(column.array.__arrow_array__()))
         # pandas cannot hash numbers in another byte order, as some file formats store them.
         swapped = isinstance(column.dtype, np.dtype) and not column.dtype.isnative
         return column.astype(column.dtype.newbyteorder()) if swapped else column
@@ -85,6 +109,10 @@ class Frame:
         """A copy of plain columns, one in each row of the result."""
         positions = np.array([self._position(name) for name in names], dtype=np.intp)
         block = np.empty((len(names), len(self)))
+        if self._foreign is not None:
+            for row, name in zip(block, names, strict=True):
+                row[:] = self._foreign[name].to_numpy()
+            return block
         # A run of neighbouring columns is a view, so that its numbers are copied once only.
         runs = np.split(np.arange(len(names)), np.flatnonzero(np.diff(positions) != 1) + 1)
         for run in runs if names else ():
@@ -100,6 +128,7 @@ class Frame:
 
     def attach(self, name: str, values: Any) -> None:
         """Add a vector from outside: a Series by label, anything else by position."""
+        values = _own_type(values)
         if isinstance(values, pd.Series) and not values.index.equals(self.labels):
             if not (values.index.is_unique and self.labels.isin(values.index).all()):
                 raise DataError(
@@ -138,6 +167,8 @@ class Frame:
                     f"read it again with sep={separator!r}."
                 )
         top = self.table.iloc[:10, :200].reset_index(allow_duplicates=True).to_numpy().ravel()
+        if self._foreign is not None:
+            top = [cell for row in self._foreign[:10, :200].rows() for cell in row]
         if any(isinstance(cell, str) and name in re.split(r"[,;\t]", cell) for cell in top):
             return (
                 f"{start} That name stands in the first rows, so a title or an empty line was "

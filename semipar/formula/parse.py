@@ -209,7 +209,8 @@ def _smooth(call: Span, inside: Span) -> SmoothTerm:
         elif keyword[1] in ("df", "shape") and keyword[1] not in options:
             options[keyword[1]] = argument.part(argument.start + keyword.end(), argument.stop)
         else:
-            raise argument.error("The options of s() are df= and shape=, once each.")
+            route = " For mgcv's k=, write df= with one less." * (keyword[1] == "k")
+            raise argument.error(f"The options of s() are df= and shape=, once each.{route}")
     if not variables:
         raise call.error("s() needs a variable, as in s(g, df=6).")
     df = _size(options["df"]) if "df" in options else None

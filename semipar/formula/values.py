@@ -110,6 +110,7 @@ class Cells:
             raise self._identifier(len(cells))
         levels = [_level(cell) for cell in cells]
         self.check_spelling(fold_case=not declared)
+        self.check_digits()
         if not declared:
             self._refuse_disguises(levels)
         if len(levels) > (len(self.rows) - 1 if declared else max(len(self.rows) / 2, 10)):
@@ -130,6 +131,18 @@ class Cells:
                 f"levels: {listing(levels, 12)}. Correct or drop the row."
             )
         return found
+
+    def check_digits(self) -> None:
+        """Refuse labels stored as floats that are too long for neighbours to have stayed apart."""
+        if self.values.dtype.kind != "f":
+            return
+        labels = self.values.to_numpy()
+        if np.isfinite(labels).all() and np.spacing(np.abs(labels).max()) > 1:
+            raise DataError(
+                f"{shown(self.name)} holds labels such as {np.abs(labels).max():.0f} as "
+                f"{labels.dtype}, which has too few digits to tell them apart. Read the column as "
+                'whole numbers or text, as with dtype="Int64".'
+            )
 
     def check_spelling(self, fold_case: bool) -> None:
         """Refuse text levels that are blank, or that look like one level typed in two ways."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, ratio
-from semipar.inference.estimates import Estimates, Test, critical_value
+from semipar.covariance.estimates import Estimates, Test, critical_value
 from semipar.smoothers.bases import Basis, Expansion, OnProbability, slope, thinned
 from semipar.smoothers.series import Spline, bias_curve_size, usual_size
 from semipar.solvers.least_squares import orthonormal_rows
@@ -51,7 +51,7 @@ class SeriesCurve:
         df = df if source is self else source._spread(index, derivative)[1]
         # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
         # add to the Edgeworth expansion of a two-sided t interval (Hall 1988).
-        skewness = source.estimates.influence.skewness if source.estimates.influence else 0.0
+        skewness = source.estimates.skewness
         normal = critical_value(alpha, np.inf)
         extra = skewness**2 * normal * max(normal**4 + 2 * normal**2 - 3, 0) / 18
         critical = critical_value(alpha, df)
@@ -93,8 +93,8 @@ class SeriesCurve:
         turn, cosines, _ = np.linalg.svd(probes @ span.T, full_matrices=False)
         contrasts = turn[:, cosines > 0.01].T @ probes @ values
         if not len(contrasts):
-            return Test(np.nan, np.nan, 0, np.nan)
-        return self.estimates.combine(contrasts).small_sample_wald()
+            return Test.unavailable(0)
+        return self.estimates.combine(contrasts).test(exact=False)
 
     @cached_property
     def _at_landmarks(self) -> tuple[Array, Array]:

@@ -1,15 +1,14 @@
 """Bias-corrected coefficients after a Lasso: least squares on two selections of controls."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Estimates
+from semipar.covariance.equations import EstimatingEquations, Scores
+from semipar.covariance.estimates import Estimates
 from semipar.inference.group_selection import GroupSelection
-from semipar.inference.sandwich import last_coordinates, regression_estimates
 from semipar.inference.series_model import Layout, SeriesRegression
 from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample
@@ -17,10 +16,8 @@ from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series
 from semipar.solvers.lasso import NODEWISE_TOLERANCE
 from semipar.solvers.least_squares import (
-    gather_stack,
     orthonormal_rows,
     orthonormal_stack,
-    project_stack,
 )
 
 
@@ -50,7 +47,6 @@ class DoubleSelection:
     projected: Projected
     #: A mask of the columns that the plug-in Lasso keeps for the outcome, and the focus.
     support: Array
-    covariance: Covariance
     series: Series
     bases: Mapping[int, Basis]
     #: A mask of the columns that an estimated index is made of.
@@ -58,23 +54,21 @@ class DoubleSelection:
 
     def estimates(self, columns: Array) -> Estimates:
         """The coefficients of some columns; -1 stands for the intercept."""
-        parts, order = [], []
-        columns, places = np.unique(columns, return_inverse=True)
-        if (columns < 0).any():
-            parts, order = [self._intercept()], [np.array([-1])]
-        plugin = Plugin(self.projected.columns, self.sample.clusters)
+        found = {-1: self._intercept()} if (columns < 0).any() else {}
         shared = orthonormal_rows(self.projected.columns[self.support])
-        for own, nodewise in plugin.nodewise(columns[columns >= 0]):
-            inside = self.support[own]
-            if not inside.all():
-                parts.append(self._batch(own[~inside], nodewise[~inside], shared))
-            order += [own[~inside], own[inside]]
-            for column, mask in zip(own[inside], nodewise[inside], strict=True):
-                others = self.support & (np.arange(len(mask)) != column)
-                fixed = orthonormal_rows(self.projected.columns[others])
-                parts.append(self._batch(np.array([column]), mask[None], fixed))
-        found = np.concatenate(order)
-        return Estimates.stack(parts).take(np.argsort(found)[places])
+        for batch in self._nodewise(np.unique(columns[columns >= 0])):
+            for column, mask in zip(*batch, strict=True):
+                found[column] = self._one(column, mask, shared)
+        return Estimates.stack([found[column] for column in columns])
+
+    def _nodewise(self, columns: Array) -> Iterator[tuple[Array, Array]]:
+        """Each column's own controls, beyond the fixed effects."""
+        rows, effects = self.projected.columns, self.sample.linear.fixed_effects
+        if effects.any():
+            fixed = orthonormal_rows(rows[effects])
+            rows = (rows - rows @ fixed.T @ fixed) * ~effects[:, None]
+            rows = ratio(rows, row_norms(rows)[:, None] / np.sqrt(self.sample.size))
+        return Plugin(rows, self.sample.covariance).nodewise(columns)
 
     def regression(self, place: int) -> SeriesRegression:
         """The regression from which a curve is read.
@@ -83,55 +77,46 @@ class DoubleSelection:
         own controls join too.
         """
         linked = self.support | self.in_index
-        controls, plugin = linked.copy(), Plugin(self.projected.columns, self.sample.clusters)
-        for _, nodewise in plugin.nodewise(np.flatnonzero(linked & ~self.sample.linear.absorbed)):
+        controls = linked.copy()
+        for _, nodewise in self._nodewise(
+            np.flatnonzero(linked & ~self.sample.linear.fixed_effects)
+        ):
             controls |= nodewise.any(axis=0)
         roomy = (controls & ~linked).sum() < (self.sample.size - linked.sum()) / 2
         outcome = Layout(self.bases, np.flatnonzero(controls if roomy else linked))
-        selection = GroupSelection(
-            self.sample, self.series, self.bases, outcome, None, self.covariance
-        )
+        selection = GroupSelection(self.sample, self.series, self.bases, outcome, None)
         return selection.regression(place)
 
-    def _batch(self, own: Array, nodewise: Array, fixed: Array) -> Estimates:
-        projected, covariance = self.projected, self.covariance
-        targets = projected.columns[own]
-        stack = gather_stack(projected.columns, nodewise & ~self.support)
-        stack = np.concatenate([stack, targets[:, None]], axis=1)
-        lengths = row_norms(stack)
-        flat = stack.reshape(-1, self.sample.size)
-        flat -= (flat @ fixed.T) @ fixed
-        stack = orthonormal_stack(stack, lengths)
-        response = projected.response - (fixed @ projected.response) @ fixed
-        resid = response - project_stack(stack, np.broadcast_to(response, targets.shape))
-        # The last row of each stack is what its controls leave of the column, with length one.
-        gain = ratio(np.ones(len(own)), np.einsum("ij,ij->i", stack[:, -1], targets))
-        base = np.vstack([projected.span, fixed])
-        room = self.sample.size - len(base) - stack.any(axis=2).sum(axis=1) - projected.absorbed
-        known = (gain != 0) & (room >= 1)
-        coef, df = np.full(len(own), np.nan), np.ones(len(own))
-        roots = covariance.scores(np.full(targets.shape, np.nan), response)
-        if known.any():
-            found = last_coordinates(
-                covariance, base, stack[known], resid[known], projected.absorbed
-            )
-            unit = (gain / projected.spread[own])[known]
-            coef[known] = stack[known, -1] @ response * unit
-            roots[known], df[known] = found[0] * unit[:, None], found[1]
-        return Estimates(coef, roots, df)
+    def _one(self, column: int, nodewise: Array, fixed: Array) -> Estimates:
+        projected, own = self.projected, self.projected.columns[column]
+        if self.support[column]:
+            others = self.support & (np.arange(len(nodewise)) != column)
+            fixed = orthonormal_rows(projected.columns[others])
+        rows = np.vstack([projected.columns[nodewise & ~self.support], own])
+        lengths = row_norms(rows)
+        rows = orthonormal_stack((rows - rows @ fixed.T @ fixed)[None], lengths[None])[0]
+        basis = np.vstack([projected.span, fixed, rows[rows.any(axis=1)]])
+        known = rows[-1].any() and self.sample.size - len(basis) - projected.absorbed >= 1
+        basis = basis if known else basis[:1]
+        effects = basis @ projected.response
+        resid = projected.response - effects @ basis
+        scores = Scores.of_basis(basis, resid, df_partialled=projected.absorbed)
+        bread = np.eye(len(basis))[-1:]
+        found = EstimatingEquations(effects[-1:], bread, (scores,), self.sample.covariance)
+        # The last row is what its controls leave of the column, with length one.
+        unit = 1 / (basis[-1] @ own * projected.spread[column]) if known else np.nan
+        return found.separate(0).combine(np.full((1, 1), unit))
 
     def _intercept(self) -> Estimates:
         """The constant is a column like any other, which uncentred columns can predict."""
         sample = self.sample
         rows = sample.linear.matrix.T * sample.root_weights
         rows = ratio(rows, row_norms(rows)[:, None] / np.sqrt(sample.size))
-        chosen = Plugin(rows, sample.clusters).fit(
+        chosen = Plugin(rows, sample.covariance).fit(
             sample.root_weights[None], tolerance=NODEWISE_TOLERANCE
         )[0]
         # Columns far from zero can stand in for the constant almost exactly; keep the strongest.
         weakest = np.sort(np.abs(chosen))[::-1][: sample.size // 4][-1]
         controls = self.support | ((chosen != 0) & (np.abs(chosen) >= weakest))
         fit = SeriesRegression.on_independent(sample, Layout({}, np.flatnonzero(controls)))
-        return self.covariance.reported(
-            regression_estimates(fit.regression, self.covariance, only=0)
-        )
+        return fit.equations().separate(0)

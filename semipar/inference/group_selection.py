@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Estimates
+from semipar.covariance.estimates import Estimates
 from semipar.inference.series_model import Layout, SeriesRegression, controls_then, first_basis
 from semipar.penalty.groups import nodewise_groups
 from semipar.sample import Sample
@@ -39,7 +38,6 @@ class GroupSelection:
     outcome: Layout
     #: The size of a curve that only a nodewise step selects.
     control_size: int | None
-    covariance: Covariance
     #: The blocks, if the outcome's group Lasso had no controls to take out of them.
     shared_blocks: Blocks | None = None
 
@@ -67,7 +65,7 @@ class GroupSelection:
             controls = np.isin(np.arange(self.sample.linear.count), layout.support)
             layout = replace(layout, support=controls_then(controls, column))
             fit = SeriesRegression.on_independent(self.sample, layout)
-            parts.append(fit.last_coefficient(column, self.covariance))
+            parts.append(fit.last_coefficient(column))
         return Estimates.stack(parts)
 
     def _controls(self, group: int) -> Layout:

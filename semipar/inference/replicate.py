@@ -48,10 +48,17 @@ def replicate(
     if n_jobs is not None and n_jobs != -1:
         check_count("n_jobs", n_jobs, 1, 10_000)
     jobs = (delayed(_run)(task, seed, number) for number in range(count))
-    outcomes = {}
     try:
-        with tqdm(total=count, disable=not progress, leave=False, delay=1) as bar:
-            for number, outcome in Parallel(n_jobs, return_as="generator_unordered")(jobs):
+        workers = Parallel(n_jobs, return_as="generator_unordered")
+    except ValueError:
+        raise SemiparError(
+            "This joblib backend cannot hand back replications as they finish. Use joblib's "
+            'default ("loky"), "threading" or "dask".'
+        ) from None
+    outcomes, bar = {}, tqdm(total=count, disable=not progress, leave=False, delay=1)
+    try:
+        with bar, one_blas_thread():  # Workers that are threads may share our pool.
+            for number, outcome in workers(jobs):
                 outcomes[number] = outcome
                 bar.update()
     except KeyboardInterrupt:

@@ -8,11 +8,10 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array
+from semipar.covariance.equations import EstimatingEquations, FirstStep
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, SemiparError, shown
-from semipar.inference.covariance import Covariance
 from semipar.inference.curves import SeriesCurve
-from semipar.inference.estimates import Estimates
-from semipar.inference.sandwich import FirstStep, regression_estimates
 from semipar.sample import SELECTION_INDEX, Sample, Smooth
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.bases import Basis, OnProbability
@@ -91,7 +90,7 @@ class SeriesRegression:
         try:
             return cls(sample, layout)
         except CollinearError as error:
-            positions = np.array(list(error.partners)) - layout.linear.start
+            positions = error.dependent - layout.linear.start
             if positions.min() < 0:
                 raise _collinear_curves(sample, layout, error) from None
             return cls(sample, replace(layout, support=np.delete(layout.support, positions)))
@@ -124,31 +123,28 @@ class SeriesRegression:
         except CollinearError:
             return self
 
-    def model(
-        self,
-        covariance: Covariance,
-        first_step: FirstStep | None = None,
-        noise: Array | None = None,
-    ) -> SeriesModel:
-        """The coefficients with their covariance."""
-        estimates = regression_estimates(
-            self.regression, covariance, first_step=first_step, noise=noise
+    def equations(self, first_step: FirstStep | None = None) -> EstimatingEquations:
+        """The normal equations, after any first step."""
+        return EstimatingEquations.of_regression(self.regression, self.sample.covariance).after(
+            first_step
         )
+
+    def model(self, first_step: FirstStep | None = None) -> SeriesModel:
+        """The coefficients with their covariance."""
+        return self.model_of(self.equations(first_step).estimates())
+
+    def model_of(self, estimates: Estimates) -> SeriesModel:
+        """The layout with these estimates of its coefficients."""
         centres = {place: values.mean(axis=0) for place, values in self.values.items()}
         return SeriesModel(self.layout, centres, estimates, self.sample.indexes)
 
-    def last_coefficient(
-        self, column: int, covariance: Covariance, first_step: FirstStep | None = None
-    ) -> Estimates:
+    def last_coefficient(self, column: int, first_step: FirstStep | None = None) -> Estimates:
         """The coefficient of a column that came after its controls, ready to be stacked.
 
         It is NaN if the controls left nothing of the column.
         """
-        last = len(self.regression.coef) - 1
-        found = regression_estimates(self.regression, covariance, only=last, first_step=first_step)
-        if column in self.layout.support:
-            return covariance.reported(found)
-        return Estimates(found.coef * np.nan, found.root * np.nan, found.df)
+        found = self.equations(first_step).separate(len(self.regression.coef) - 1)
+        return found if column in self.layout.support else found.combine(np.full((1, 1), np.nan))
 
 
 def controls_then(controls: Array, column: int) -> Array:
@@ -200,8 +196,7 @@ def owner(layout: Layout, position: int) -> int | None:
 
 
 def _collinear_curves(sample: Sample, layout: Layout, error: CollinearError) -> IdentificationError:
-    first = min(error.partners)
-    places = dict.fromkeys(owner(layout, at) for at in (first, *error.partners[first]))
+    places = dict.fromkeys(owner(layout, at) for at in np.flatnonzero(error.relations[0])[::-1])
     labels = [shown(sample.smooth(place).label) for place in places if place is not None]
     return IdentificationError(
         f"The curves {' and '.join(labels)} cannot be told apart, or are too flexible for their "

@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, canonical_order
+from semipar.arrays import Array
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Estimates
 from semipar.inference.series_model import Layout, SeriesModel
 from semipar.sample import Sample
 from semipar.smoothers.base import Projection, Smoother
@@ -34,7 +33,6 @@ class SmoothedCurve:
     slopes: Estimates
     #: Weighted residuals of a spline fit, scaled to stand for the errors.
     noise: Array
-    covariance: Covariance
     #: How the fit moves with a first step's coefficients: rows by coefficients.
     first_step_shift: Array | None = None
 
@@ -68,14 +66,17 @@ class SmoothedCurve:
         others = self.slopes.root
         root = np.block([[own, -shift @ others], [np.zeros((len(others), own.shape[1])), others]])
         coef = np.append(self.projection.predict(grid.nodes)[:, 0], self.slopes.coef)
-        estimates = Estimates(coef, root, float(np.min(self.slopes.df)))
+        estimates = Estimates(coef, root, self.slopes.most_df)
         layout = Layout({smooth.place: grid}, self.support, intercept=False)
         centres = {smooth.place: grid(smooth.index).mean(axis=0)}
         return SeriesModel(layout, centres, estimates, self.sample.indexes)
 
+    @property
+    def _units(self) -> Array:
+        return self.sample.covariance.units(self.sample.smooths[0].index, self.sample.response)
+
     def _exact_root(self, projection: LinearProjection) -> Array:
-        rows, clusters = np.arange(self.sample.size), self.covariance.clusters
-        units = rows if clusters is None else clusters
+        rows, units = np.arange(self.sample.size), self._units
         scores = sparse.csr_array((self.noise * self.sample.root_weights, (rows, units)))
         binned = projection.binned.spread.T @ scores
         return projection.operator @ matrix_root((binned @ binned.T).toarray())
@@ -86,12 +87,9 @@ class SmoothedCurve:
         Round the fit itself the bootstrap is inconsistent for fits with active constraints.
         Errors are measured from the pilot, so they include the smoother's bias.
         """
-        sample, clusters = self.sample, self.covariance.clusters
+        sample, units = self.sample, self._units
         index = sample.smooths[0].index
         pilot = Spline().fit(index, self.projection.fitted, sample.weights)
-        units = (
-            np.argsort(canonical_order(index, sample.response)) if clusters is None else clusters
-        )
         smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []
         noise = self.noise / sample.root_weights

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, group_sums, ratio, row_norms
+from semipar.arrays import Array, chunks, ratio, row_norms
+from semipar.covariance import Classical, Covariance
 from semipar.solvers.lasso import NODEWISE_TOLERANCE, TOLERANCE, Lasso
 from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_stack
 
+_INDEPENDENT = Classical()
 _MAX_PASSES = 15
 _FIRST_COLUMNS = 5
 #: The usual factor between the penalty and the bound on noise.
@@ -29,30 +31,17 @@ def plugin_level(rows: int, columns: int, constant: float = _SLACK) -> float:
 class Plugin:
     """Plug-in Lassos on one set of columns, held as rows with mean square one."""
 
-    def __init__(self, columns: Array, clusters: Array | None = None) -> None:
-        self.columns, self._clusters = np.ascontiguousarray(columns), clusters
+    def __init__(self, columns: Array, covariance: Covariance = _INDEPENDENT) -> None:
+        self.columns, self._covariance = np.ascontiguousarray(columns), covariance
         self._squares = self.columns**2
         self.level = plugin_level(columns.shape[1], len(columns))
 
     def loadings(self, resid: Array, used: Array | int) -> Array:
         """The spread of each column's score, for each row of residuals."""
-        squares = resid**2 @ self._squares.T
-        if self._clusters is not None:
-            squares = np.maximum(squares, self._cluster_squares(resid, self._clusters))
+        squares = self._covariance.score_squares(self.columns, self._squares, resid)
         floor = (_LOADING_FLOOR * row_norms(resid)[:, None]) ** 2
         room = np.maximum(resid.shape[1] - np.reshape(used, (-1, 1)), 1)
         return np.sqrt(np.maximum(squares, floor) / room)
-
-    def _cluster_squares(self, resid: Array, clusters: Array) -> Array:
-        """Cluster scores squared about their mean. About zero, few clusters select nothing."""
-        counts = np.bincount(clusters)
-        means = resid @ self.columns.T / len(clusters)
-        if len(resid) == 1:
-            return row_norms(group_sums(self.columns * resid, clusters) - means.T * counts) ** 2
-        squares = np.zeros(means.shape)
-        for members in np.split(np.argsort(clusters), np.cumsum(counts)[:-1]):
-            squares += (resid[:, members] @ self.columns[:, members].T - len(members) * means) ** 2
-        return squares
 
     def fit(self, targets: Array, own: Array | None = None, tolerance: float = TOLERANCE) -> Array:
         """Coefficients for each row of targets; ``own`` is a column that each may not use."""
@@ -97,8 +86,7 @@ class Plugin:
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
             refit = pulls @ target
             (resid,), used = self._noise(target[None], coef[None], sparing=True)
-            scores = pulls * resid
-            scores = scores if self._clusters is None else group_sums(scores, self._clusters)
+            scores = self._covariance.root(pulls, resid)
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
             bound = self.level / _SLACK * len(target) / np.sqrt(len(target) - used)

@@ -6,7 +6,8 @@ from numbers import Real
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, canonical_order, fold_numbers, ratio
+from semipar.arrays import Array, ratio
+from semipar.covariance import Covariance
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
 from semipar.penalty.plugin import Plugin
 from semipar.solvers.lasso import Lasso
@@ -82,10 +83,10 @@ class LassoStep:
     """
 
     def __init__(
-        self, standard: Array, spread: Array, response: Array, focus: Array, clusters: Array | None
+        self, standard: Array, spread: Array, response: Array, focus: Array, covariance: Covariance
     ) -> None:
         self._standard, self._spread, self._response = standard, spread, response
-        self._focus, self._clusters = focus, clusters
+        self._focus, self._covariance = focus, covariance
         self._columns, self._target = self._standard, response
         if focus.any():
             fixed = orthonormal_rows(self._standard[focus])
@@ -97,12 +98,11 @@ class LassoStep:
         """The Lasso under a rule."""
         path = None
         if penalty == "plugin":
-            plugin = Plugin(self._columns, self._clusters)
+            plugin = Plugin(self._columns, self._covariance)
             rule, level, coef = "plugin", plugin.level, plugin.fit_outcome(self._target)
         elif penalty == "cv":
             solver = Lasso(self._columns)
-            order = canonical_order(self._response, self._standard[:20].T)
-            folds = fold_numbers(order, FOLDS, self._clusters)
+            folds = self._covariance.folds(FOLDS, self._response, self._standard[:20].T)
             path = cross_validate(solver, self._target, np.ones(len(self._spread)), folds)
             rule, level = "cv", float(path.levels[path.best])
             coef = self._solve(solver, level, path.coef[path.best])

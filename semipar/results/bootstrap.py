@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array, canonical_order
+from semipar.arrays import Array
 from semipar.errors import ConvergenceError, SemiparError, check_choice
 from semipar.estimators.fit import Fit
 from semipar.inference.replicate import Failure, attempt, count_failures, replicate
@@ -76,15 +76,10 @@ def run_notes(failures: Mapping[str, int], finished: int, requested: int) -> lis
     return notes + [f"Interrupted after {finished:,} of {requested:,}."] * (finished < requested)
 
 
-def _with_optional_effects(sample: Any) -> Any:
-    """A resample lacks some groups, whose fixed effects must then be free to go."""
-    if isinstance(sample, SelectedSample):
-        outcome, selection = map(_with_optional_effects, (sample.outcome, sample.selection))
-        return replace(sample, outcome=outcome, selection=selection)
-    linear, others = sample.linear, ~sample.linear.absorbed
-    return replace(
-        sample, linear=replace(linear, typed=linear.typed & others, focus=linear.focus & others)
-    )
+def _normalised(fit: Fit) -> set[str]:
+    linear = fit.sample.linear
+    names = {linear.names[at] for at in np.flatnonzero(linear.normalised)}
+    return names | {"Intercept"} if names else names
 
 
 class Resampler:
@@ -100,14 +95,14 @@ class Resampler:
     ) -> None:
         self._recipe, self._sample, self._names = recipe, sample, names
         rows = sample.selection if isinstance(sample, SelectedSample) else sample
-        self._method = method or ("pairs" if rows.clusters is None else "cluster")
+        self._method = method or ("pairs" if rows.covariance.independent else "cluster")
         self._check(rows)
-        self._sample = _with_optional_effects(sample)
         # Draws refer to a canonical order, so that the order of the rows changes nothing.
         keys = [rows.response, *rows.indexes.values(), rows.linear.matrix[:, :50]]
         if isinstance(sample, SelectedSample):
             keys.append(np.bincount(sample.observed, sample.outcome.response, rows.size))
-        self._units = np.argsort(canonical_order(*keys)) if rows.clusters is None else rows.clusters
+        self._units = rows.covariance.units(*keys)
+        self._normalised = _normalised(fit)
         self._fitted = fit.sample.response - fit.resid
         self._noise = fit.resid * np.sqrt(fit.sample.size / fit.df_resid)
 
@@ -133,7 +128,9 @@ class Resampler:
     def _coefficients(self, generator: np.random.Generator) -> Array:
         fit = self._recipe(self._draw(generator))
         fit = getattr(fit, "outcome", fit)
-        if lost := [name for name in self._names if name not in fit.columns]:
+        # A resample that lacks a base level measures the other levels from a new one.
+        known = fit.columns.keys() - (_normalised(fit) - self._normalised)
+        if lost := [name for name in self._names if name not in known]:
             raise SemiparError(f"{lost[0]!r} cannot be estimated on the resampled rows.")
         columns = np.array([fit.columns[name] for name in self._names], dtype=np.intp)
         return fit.estimates(columns).coef
@@ -149,9 +146,9 @@ class Resampler:
 
     def _check(self, rows: Sample) -> None:
         check_choice("method", self._method, ("pairs", "cluster", "wild"))
-        if self._method == "cluster" and rows.clusters is None:
+        if self._method == "cluster" and rows.covariance.independent:
             raise SemiparError("The cluster bootstrap needs clusters: fit with cluster=.")
-        if self._method == "pairs" and rows.clusters is not None:
+        if self._method == "pairs" and not rows.covariance.independent:
             raise SemiparError('Pairs would break up the clusters. Use method="cluster" or "wild".')
         if self._method == "wild" and rows is not self._sample:
             raise SemiparError(

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, SemiparError, check_positive, shown, suggestion
 from semipar.formula.constraints import read_hypothesis
 from semipar.formula.equation import normalised
-from semipar.inference.estimates import Estimates
 from semipar.report import plots
 from semipar.report.render import Summarised, Summary
 
@@ -47,6 +47,10 @@ class Coefficients(Summarised):
     @abstractmethod
     def _names(self) -> tuple[str, ...]: ...
 
+    @property
+    @abstractmethod
+    def _terms(self) -> dict[str, list[str]]: ...
+
     @abstractmethod
     def _compute(self, positions: Array) -> Estimates: ...
 
@@ -70,15 +74,26 @@ class Coefficients(Summarised):
         return self._compute(positions)
 
     def _positions(self, terms: Iterable[str] | str) -> Array:
+        """The positions of some coefficients; a term's name stands for all its coefficients."""
         terms = [str(term) for term in ([terms] if np.isscalar(terms) else terms)]
-        places = {name: at for at, name in enumerate(self._names)}
+        places = {name: [at] for at, name in enumerate(self._names)}
         if not places.keys() >= set(terms):
+            places = self._groups | places
             places = {normalised(name): at for name, at in places.items()} | places
         for term in terms:
             if term not in places and normalised(term) not in places:
                 hint = suggestion(term, self._names)
                 raise SemiparError(f"The model has no coefficient {shown(term)}. {hint}")
-        return np.array([places.get(t, places.get(normalised(t))) for t in terms], dtype=np.intp)
+        found = (places.get(term) or places[normalised(term)] for term in terms)
+        return np.array([at for positions in found for at in positions], dtype=np.intp)
+
+    @cached_property
+    def _groups(self) -> dict[str, list[int]]:
+        """The positions of each term that is not itself the name of a coefficient."""
+        places = {name: at for at, name in enumerate(self._names)}
+        terms = ((term, names) for term, names in self._terms.items() if term not in places)
+        groups = {term: [places[name] for name in names if name in places] for term, names in terms}
+        return {term: positions for term, positions in groups.items() if positions}
 
     def _series(self, values: Array) -> pd.Series:
         return pd.Series(values, list(self._names), dtype=float, copy=True)
@@ -127,7 +142,7 @@ class Coefficients(Summarised):
         alpha : float
             One less the confidence level.
         terms : list of str, optional
-            Only these coefficients, which in a wide model is much faster than all.
+            Only these terms or coefficients, which in a wide model is much faster than all.
 
         Returns
         -------
@@ -155,17 +170,22 @@ class Coefficients(Summarised):
         estimates, null = self._restricted(hypothesis)
         found = {"effect": estimates.coef, "sd": estimates.se}
         ratio = (estimates.coef - null) / estimates.se
-        if np.isinf(estimates.df):
+        if np.isinf(estimates.df).all():
             return ContrastResults(statistic=ratio, distribution="norm", **found)
-        return ContrastResults(t=ratio, df_denom=estimates.df, **found)
+        df = estimates.df if np.ptp(estimates.df) else float(estimates.df[0])
+        return ContrastResults(t=ratio, df_denom=df, **found)
 
-    def wald_test(self, hypothesis: Any) -> Any:
-        """Test linear restrictions jointly: F after least squares, else chi-squared.
+    def wald_test(self, hypothesis: Any, small_sample: bool = True) -> Any:
+        """Test linear restrictions jointly.
 
         Parameters
         ----------
         hypothesis : str, list of str, matrix or (matrix, values)
-            Such as ``"south = 0, west = 0"``.
+            Such as ``"south = 0, west = 0"``, or ``"C(region) = 0"`` for all its levels.
+        small_sample : bool
+            Allow for the bias and the noise of a robust covariance, by the HTZ test of Pustejovsky
+            and Tipton. ``False`` gives the test of Stata and statsmodels, which rejects too often
+            when the restrictions are many for the clusters.
 
         Returns
         -------
@@ -174,11 +194,12 @@ class Coefficients(Summarised):
         from statsmodels.stats.contrast import ContrastResults
 
         estimates, null = self._restricted(hypothesis)
-        test = estimates.wald(null)
+        test = estimates.test(null) if small_sample else estimates.wald(null)
         if np.isnan(test.statistic):
             raise IdentificationError(
-                "These restrictions cannot be tested jointly: one follows from the others, or "
-                "there are fewer clusters than restrictions. Test fewer."
+                f"These {len(null)} restrictions cannot be tested jointly: too few clusters or "
+                "rows inform them for a robust covariance of that size to be known, or one follows "
+                "from the others. Test fewer."
             )
         if np.isfinite(test.df_denom):
             return ContrastResults(F=test.statistic, df_num=test.df_num, df_denom=test.df_denom)
@@ -206,7 +227,7 @@ class Coefficients(Summarised):
         return plots.coefficients(plots.panels(1, ax)[0], {"": self.tidy(alpha, terms)}, 1 - alpha)
 
     def _restricted(self, hypothesis: Any) -> tuple[Estimates, Array]:
-        positions, matrix, null = read_hypothesis(hypothesis, self._names)
+        positions, matrix, null = read_hypothesis(hypothesis, self._names, self._groups)
         estimates = self._estimates(positions).combine(matrix)
         if not (estimates.se > 0).all():
             raise IdentificationError(

@@ -1,5 +1,7 @@
 """Several models side by side, as a table or as a picture."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,8 +17,12 @@ from semipar.results.coefficients import Coefficients, check_alpha
 from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
+from semipar.results.tables import kept_terms
 
 _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
+_LEVEL = re.compile(r"\[[^\]]*\]")
+#: What the colons of an interaction join.
+_FACTOR = re.compile(r"(?:\[[^\]]*\]|\([^()]*\)|[^:])+")
 
 
 def compare(
@@ -133,22 +139,20 @@ def _collect(
     alpha: float,
 ) -> tuple[list[str], dict[str, pd.DataFrame]]:
     """The rows' labels, and each model's table on those that it has."""
-    owned = {name: {_key(term): term for term in _terms(model)} for name, model in models.items()}
+    owned = {name: _by_key(_terms(model)) for name, model in models.items()}
     known = {key: _display(term) for own in reversed(owned.values()) for key, term in own.items()}
     if terms is None:
         terms = [term for model in models.values() for term in _terms(model, shown_only=True)]
-    terms = [
-        name
-        for term in ([terms] if isinstance(terms, str) else terms)
-        for name in ((_key(term) not in known and _levels(term, known)) or [term])
+    renamed = {}
+    for term, label in (labels or {}).items():
+        keys = _keys_of(term, known)
+        for key in keys:
+            levels = re.findall(r"\[(?:T\.)?([^\]]*)\]", known[key])
+            renamed[key] = f"{label}: {', '.join(levels)}" if len(keys) > 1 else str(label)
+    keys = [
+        key for t in ([terms] if isinstance(terms, str) else terms) for key in _keys_of(t, known)
     ]
-    for term in (*terms, *(labels or ())):
-        if _key(term) not in known:
-            raise SemiparError(
-                f"No model has a term {shown(term)}. {suggestion(term, known.values())}"
-            )
-    renamed = {_key(term): str(label) for term, label in (labels or {}).items()}
-    rows = {key: renamed.get(key, known[key]) for key in map(_key, terms)}
+    rows = {key: renamed.get(key, known[key]) for key in keys}
     if len(set(rows.values())) < len(rows):
         raise SemiparError("labels gives two terms the same name. Make the names differ.")
     found = {}
@@ -159,8 +163,22 @@ def _collect(
     return list(rows.values()), found
 
 
-def _levels(term: str, known: Mapping[str, str]) -> list[str]:
-    return [name for key, name in known.items() if key.startswith(f"{_key(term)}[")]
+def _by_key(terms: list[str]) -> dict[str, str]:
+    """A model's coefficients by their keys; two that would share one keep their own names."""
+    keys = [_key(term) for term in terms]
+    counts = Counter(keys)
+    return {key if counts[key] == 1 else term: term for key, term in zip(keys, terms, strict=True)}
+
+
+def _keys_of(term: str, known: Mapping[str, str]) -> list[str]:
+    """The row of a coefficient, or the rows of a term."""
+    if known.get(term) == term:
+        return [term]
+    wanted = _key(term)
+    keys = [wanted] if wanted in known else [key for key in known if _LEVEL.sub("", key) == wanted]
+    if not keys:
+        raise SemiparError(f"No model has a term {shown(term)}. {suggestion(term, known.values())}")
+    return keys
 
 
 def _display(term: str) -> str:
@@ -169,8 +187,12 @@ def _display(term: str) -> str:
 
 def _key(term: str) -> str:
     """The same for a term as statsmodels and as semipar name it."""
-    term = _display(term)
-    return normalised(term.replace("np.", "")) if "(" in term else term
+    factors = []
+    for factor in _FACTOR.findall(_display(term)):
+        factor = re.sub(r"""^Q\((['"])(.*)\1\)""", r"\2", factor.removesuffix("[T.True]"))
+        factor = re.sub(r"(\[(?:T\.)?-?\d+)\.0\]$", r"\1]", factor)
+        factors.append(normalised(factor.replace("np.", "")) if "(" in factor else factor)
+    return ":".join(sorted(factors))
 
 
 def _terms(model: Any, shown_only: bool = False) -> list[str]:
@@ -207,8 +229,8 @@ def _facts(model: Any, digits: int) -> dict[str, str]:
     if isinstance(model, Results):
         curves = [smooth.name for smooth in model._shown_curves]
         facts["Curves"] = ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}"
-        effects = dict.fromkeys(filter(None, model._fit.sample.linear.effects))
-        facts["Fixed effects"] = ", ".join(effects)
+        terms = model._fit.sample.linear.columns_of
+        facts["Fixed effects"] = ", ".join(term.name for term in terms if term.is_fixed_effect)
         if model.penalty_level is not None:
-            facts["Lasso keeps"] = f"{len(model.selected):,}"
+            facts["Lasso keeps"] = f"{kept_terms(model._fit, model.selected):,}"
     return facts

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.covariance.estimates import Test
 from semipar.errors import DataError, IdentificationError, SemiparError, check_choice, listing
 from semipar.estimators.fit import CurveEstimate, Fit
 from semipar.formula.equation import Index
 from semipar.formula.frame import Frame
-from semipar.inference.estimates import Test
 from semipar.report import plots
 from semipar.results.coefficients import check_alpha
 from semipar.sample import Smooth

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array, chunks
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.selection import SelectionFit
 from semipar.formula.design import Design
 from semipar.formula.frame import Frame
 from semipar.formula.values import Cells
-from semipar.inference.estimates import Estimates
 from semipar.results.prediction import Points
 from semipar.sample import SELECTION_INDEX
 
@@ -36,7 +36,10 @@ def average_effects(
         """The mean of predictions and their gradients over ``per``, with one variable replaced."""
         moved = data.copy(deep=False)
         moved[variable] = values
-        points, total, shares = read(moved), np.zeros(1), weights / per
+        try:
+            points, total, shares = read(moved), np.zeros(1), weights / per
+        except IdentificationError:  # Some rows would move to a cell without data.
+            return np.full(1 + len(fit.uncertainty(kind).coef), np.nan)
         for rows in chunks(len(data), 50_000):
             part = points.part(rows)
             total = total + shares[rows] @ np.column_stack(
@@ -51,7 +54,7 @@ def average_effects(
             changes.append(change)
     uncertainty = fit.uncertainty(kind)
     table = np.reshape(changes, (len(names), 1 + len(uncertainty.coef)))
-    spread = fit.outcome.covariance.reported(uncertainty.combine(table[:, 1:]))
+    spread = uncertainty.combine(table[:, 1:])
     return names, Estimates(table[:, 0], spread.known_root, spread.df)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from semipar.estimators.heckman import HeckmanFit
 from semipar.report.table import Table
-from semipar.results import selection_tables, tables
+from semipar.results import selection_tables
 from semipar.results.selection import SelectionResults
 
 
@@ -63,7 +63,7 @@ class HeckmanResults(SelectionResults):
 
     def _heading(self) -> tuple[str, list[tuple[str, str]]]:
         both = self._both
-        errors = tables.standard_errors(self._design, self._fit.covariance)
+        errors = self._fit.sample.covariance.describe()
         facts = [("Errors", selection_tables.errors_fact(both))]
         if both.maxima:
             beyond = ""

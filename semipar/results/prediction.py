@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import NO_POSITIONS, Array
+from semipar.arrays import Array
+from semipar.covariance.estimates import Estimates, critical_value
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame
-from semipar.inference.estimates import Estimates, critical_value
 from semipar.results.coefficients import check_alpha
+from semipar.sample import Regressors
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,24 +31,26 @@ class Points:
         cls,
         new: Any,
         outcome: Equation | None,
-        places: Array,
+        columns: Regressors,
         selection: Equation | None = None,
-        selection_places: Array = NO_POSITIONS,
+        selection_columns: Regressors | None = None,
     ) -> "Points":
-        """New rows' columns at some places. Those of an equation that is not given are zero."""
+        """The columns that a fit kept, for new rows. Those of an equation not given are zero."""
         frame = Frame(new)
         readings = {each: each.new_reading(frame) for each in (selection, outcome) if each}
         rows = np.arange(len(frame))
         for reading in readings.values():
             rows = reading.complete(rows)
 
-        def arrays(equation: Equation | None, wanted: Array) -> tuple[Array, dict[int, Array]]:
-            if equation is None or not len(rows):
-                return np.zeros((len(rows), len(wanted))), {}
+        def arrays(
+            equation: Equation | None, wanted: Regressors | None
+        ) -> tuple[Array, dict[int, Array]]:
+            if equation is None or wanted is None or not len(rows):
+                return np.zeros((len(rows), wanted.count if wanted else 0)), {}
             return equation.new_arrays(readings[equation], rows, wanted)
 
-        columns = arrays(selection, selection_places)[0]
-        return cls(frame.labels, rows, *arrays(outcome, places), columns)
+        first = arrays(selection, selection_columns)[0]
+        return cls(frame.labels, rows, *arrays(outcome, columns), first)
 
     def evaluate(self, function: Callable[[Array, Array, dict[int, Array]], Array]) -> pd.Series:
         """A function of the complete rows' arrays, with NaN for the other rows."""

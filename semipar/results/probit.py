@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from semipar.arrays import Array
+from semipar.covariance.estimates import Estimates
 from semipar.estimators.selection import SelectionFit
 from semipar.formula.design import Design
-from semipar.inference.estimates import Estimates
 from semipar.report.render import Summary
 from semipar.report.table import Table
 from semipar.results import tables
@@ -47,7 +47,13 @@ class ProbitResults(Coefficients):
 
     def _table(self, alpha: float) -> Table:
         sample = self._fit.step.probit.sample
-        notes = tables.left_out(sample.linear.omitted)
+        notes, signs = tables.left_out(sample.linear), self._fit.step.probit.certainty.signs
+        for sign, words in ((1, "all"), (-1, "none")):
+            if count := int((signs == sign).sum()):
+                notes.append(
+                    f"{count:,} rows are in levels of which {words} are selected. They are left "
+                    f"out of the probit{', and stay in the outcome equation' * (sign > 0)}."
+                )
         if self._fit.chosen is not None:
             notes.append(
                 f"Refitted on the terms that a plug-in Lasso kept, of {sample.linear.count:,}. "
@@ -60,6 +66,10 @@ class ProbitResults(Coefficients):
     def _names(self) -> tuple[str, ...]:
         probit = self._fit.step.probit
         return ("Intercept",) * probit.layout.intercept + probit.names
+
+    @property
+    def _terms(self) -> dict[str, list[str]]:
+        return self._fit.step.probit.sample.linear.names_by_term
 
     def _compute(self, positions: Array) -> Estimates:
         return self._fit.selection.take(positions)

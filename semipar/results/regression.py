@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import NO_POSITIONS, Array, weighted_mean
+from semipar.covariance.estimates import Estimates
 from semipar.errors import SemiparError, listing, shown, suggestion
 from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
 from semipar.formula.equation import normalised
-from semipar.inference.estimates import Estimates
 from semipar.report import plots
 from semipar.report.render import Summary
 from semipar.results import tables
@@ -56,8 +56,7 @@ class Results(Coefficients):
     @property
     def cov_type(self) -> str:
         """The kind of covariance."""
-        covariance = self._fit.covariance
-        return covariance.kind if covariance.clusters is None else f"{covariance.kind}, clustered"
+        return self._fit.sample.covariance.label
 
     @property
     def intercept(self) -> float:
@@ -94,7 +93,7 @@ class Results(Coefficients):
 
     @property
     def omitted(self) -> dict[str, str]:
-        """Terms that a dot brought in but that cannot be estimated, each with the reason."""
+        """Columns and curves that were left out because they cannot be estimated, with reasons."""
         return dict(self._fit.sample.linear.omitted)
 
     @property
@@ -305,6 +304,10 @@ class Results(Coefficients):
     def _names(self) -> tuple[str, ...]:
         return tuple(self._fit.columns)
 
+    @property
+    def _terms(self) -> dict[str, list[str]]:
+        return self._fit.sample.linear.names_by_term
+
     def _compute(self, positions: Array) -> Estimates:
         return self._fit.estimates(self._columns[positions])
 
@@ -319,12 +322,14 @@ class Results(Coefficients):
     @property
     def _shown(self) -> Array:
         linear, lasso = self._fit.sample.linear, self._fit.lasso
-        wanted = ~linear.absorbed
+        wanted = ~linear.fixed_effects
         if lasso is not None:
             typed = linear.typed & wanted
             wanted &= linear.focus | (lasso.coef != 0) | (typed & (typed.sum() <= _FEW_TERMS))
         # The intercept and the Mills ratio come last; beside fixed effects the first means nothing.
-        return np.flatnonzero(np.append(wanted, [True, not linear.absorbed.any()])[self._columns])
+        return np.flatnonzero(
+            np.append(wanted, [True, not linear.fixed_effects.any()])[self._columns]
+        )
 
     @property
     def _shown_curves(self) -> list[Smooth]:
@@ -380,7 +385,7 @@ class Results(Coefficients):
         if new is None:
             labels, rows = self._design.rows.labels, np.arange(sample.size)
             return Points(labels, rows, sample.linear.matrix, sample.indexes, NO_POSITIONS)
-        return Points.read(new, self._design.outcome, sample.linear.places)
+        return Points.read(new, self._design.outcome, sample.linear)
 
     def _predict(self, points: Points) -> pd.Series:
         return points.evaluate(lambda _, matrix, indexes: self._fit.surface(matrix, indexes))

@@ -166,7 +166,7 @@ class SelectionResults(Results):
 
     def _read(self, new: Any, kind: str) -> Points:
         """New rows need only the variables that the kind of prediction uses."""
-        design, places = self._design, self._both.step.probit.sample.linear.places
+        design, columns = self._design, self._both.step.probit.sample.linear
         outcome = None if kind == "probability" else design.outcome
         selection = None if kind == "unconditional" else design.selection
-        return Points.read(new, outcome, self._fit.sample.linear.places, selection, places)
+        return Points.read(new, outcome, self._fit.sample.linear, selection, columns)

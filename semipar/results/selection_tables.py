@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from semipar.covariance.estimates import Test
 from semipar.estimators.diagnostics import Diagnostics
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.inference.estimates import Test
 from semipar.report.table import Table, number, pvalue, statistic
 from semipar.results.tables import names_in_words
+
+_LEVEL = 0.05
+#: Rules of thumb: Staiger and Stock's F of a strong instrument, the R-squared at which variances
+#: are ten times as large, and the pseudo R-squared of an index that hardly moves.
+_STRONG, _COLLINEAR, _FLAT_INDEX = 10, 0.9, 0.02
 
 
 def _test(test: Test | None) -> str:
@@ -17,18 +22,41 @@ def _test(test: Test | None) -> str:
     return f"{name} = {statistic(test.statistic)}, p = {pvalue(test.pvalue)}.".replace("= <", "< ")
 
 
-def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
-    """Each diagnostic, with a line on how to read it."""
-    excluded = (
-        "None. The correction then rests on normal errors alone, and is fragile: add a variable "
-        "that affects selection but not the outcome."
-    )
-    if found.excluded:
-        chosen = " The Lasso chose them, so p is too small." if fit.chosen else ""
-        excluded = (
-            f"{names_in_words(found.excluded)}: {_test(found.exclusion_test)} They identify the "
-            f"model; with a statistic under about 10 each, they are weak.{chosen}"
+def _verdict(test: Test | None, rejected: str, not_rejected: str) -> str:
+    if test is None or np.isnan(test.pvalue):
+        return _test(test)
+    return f"{_test(test)} {rejected if test.pvalue < _LEVEL else not_rejected}"
+
+
+def _exclusion(found: Diagnostics, chosen: bool) -> str:
+    if not found.excluded:
+        return (
+            "None. The correction then rests on normal errors alone, and is fragile: add a "
+            "variable that affects selection but not the outcome."
         )
+    test, strong = found.exclusion_test, False
+    if test is not None:
+        strong = test.statistic / (test.df_num if np.isinf(test.df_denom) else 1) >= _STRONG
+    verdict = _verdict(
+        test,
+        "They predict selection well, which identifies the model if they do not affect the outcome."
+        if strong
+        else f"They predict selection, but weakly (F under {_STRONG}): the result is fragile.",
+        "There is no evidence that they predict selection, so they do not identify the model: "
+        "do not trust the correction.",
+    )
+    return f"{names_in_words(found.excluded)}: {verdict}" + (
+        " The Lasso chose them, so p is too small." * chosen
+    )
+
+
+def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
+    """Each diagnostic, with what this result means."""
+    selection = (
+        "Selection biases least squares.",
+        "No evidence that selection biases least squares.",
+    )
+    remedy = "prefer plm to heckman" if isinstance(fit, HeckmanFit) else "heckman would be biased"
     rows = [
         (
             "Selected",
@@ -37,37 +65,41 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
         ),
         (
             "Probit fit",
-            f"Pseudo R-squared {found.pseudo_r2:.3f}. Near 0, the index varies too little to "
-            "reveal selection.",
+            f"Pseudo R-squared {found.pseudo_r2:.3f}."
+            + " The index varies too little to reveal selection." * (found.pseudo_r2 < _FLAT_INDEX),
         ),
-        ("Excluded", excluded),
+        ("Excluded", _exclusion(found, bool(fit.chosen))),
         (
             "Collinearity",
-            f"R-squared of the Mills ratio on the regressors {found.mills_r2:.3f}. Above 0.9, the "
-            "correction is imprecise.",
+            f"R-squared of the Mills ratio on the regressors {found.mills_r2:.3f}. "
+            + (
+                "It is nearly one of them, so the correction is imprecise."
+                if found.mills_r2 > _COLLINEAR
+                else "It has variation of its own."
+            ),
         ),
-        (
-            "No selection",
-            f"{_test(found.no_selection_test)} A small p says that selection biases least squares.",
-        ),
+        ("No selection", _verdict(found.no_selection_test, *selection)),
     ]
     if found.rho_lr_test is not None:
-        rows.append(
-            ("No selection, LR", f"{_test(found.rho_lr_test)} The same, as a likelihood ratio.")
-        )
+        rows.append(("No selection, LR", _verdict(found.rho_lr_test, *selection)))
     rows += [
         (
             "Normality",
-            f"{_test(found.normality_test)} A small p says that the bias is not a multiple of the "
-            "Mills ratio: prefer plm to heckman.",
+            _verdict(
+                found.normality_test,
+                f"The bias is not a multiple of the Mills ratio: {remedy}.",
+                "No evidence against normal errors.",
+            ),
         ),
         (
             "Overlap",
-            f"{found.overlap:.0%} of the other rows have an index within the selected rows' range. "
-            "For the rest, results are extrapolations.",
+            f"{found.overlap:.0%} of the other rows have an index within the selected rows' range."
+            + " For the rest, results are extrapolations." * (found.overlap < 0.995),
         ),
     ]
-    return Table(rows, title="Selection diagnostics")
+    return Table(
+        rows, title="Selection diagnostics", notes=[f"Verdicts are at the {_LEVEL:.0%} level."]
+    )
 
 
 def errors_fact(fit: HeckmanFit) -> str:

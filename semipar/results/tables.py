@@ -1,19 +1,18 @@
 """The tables and sentences that summaries are made of."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.covariance.estimates import Estimates
 from semipar.errors import listing
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design, Rows
-from semipar.inference.covariance import Covariance
-from semipar.inference.estimates import Estimates
 from semipar.penalty.rules import RULE_NAMES
 from semipar.report.table import Table, number, pvalue, statistic
-from semipar.sample import SELECTION_INDEX, Smooth
+from semipar.sample import SELECTION_INDEX, Regressors, Smooth
 
 _MOST_NAMES = 8
 
@@ -46,17 +45,6 @@ def rows_used(rows: Rows, verb: str = "used") -> str:
     return f"{len(rows.labels):,} {verb}; {sum(rows.dropped.values()):,} dropped ({reasons})"
 
 
-def standard_errors(design: Design, covariance: Covariance) -> str:
-    """The kind of standard errors."""
-    if covariance.kind == "nonrobust":
-        return "classical (nonrobust)"
-    if covariance.clusters is None:
-        return f"robust to heteroskedasticity ({covariance.kind})"
-    count = covariance.cluster_count
-    reference = "at most " * (covariance.kind == "HC2") + f"t({count - 1})"
-    return f"clustered by {design.cluster} ({covariance.kind}); {count:,} clusters, {reference}"
-
-
 def method(design: Design, fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
     """The smoother, the penalty, the weights and the standard errors."""
     facts, smooths = [], fit.sample.smooths
@@ -67,20 +55,30 @@ def method(design: Design, fit: Fit, selected: Sequence[str]) -> list[tuple[str,
         facts.append(("Penalty", "none"))
     else:
         grouped = fit.lasso.curves is not None
-        total = fit.sample.linear.count + len(smooths) * grouped
+        effects = int(fit.sample.linear.fixed_effects.sum())
+        total = fit.sample.linear.count - effects + len(smooths) * grouped
+        kept = f"keeps {kept_terms(fit, selected):,} of {total:,} terms"
         words = f"{RULE_NAMES[fit.lasso.rule]}, lambda = {number(fit.lasso.level)}"
         kind = "group Lasso" if grouped else "Lasso"
-        facts.append(("Penalty", f"{kind}, {words}; keeps {len(selected):,} of {total:,} terms"))
+        facts.append(
+            ("Penalty", f"{kind}, {words}; {kept}" + ", and the fixed effects" * bool(effects))
+        )
         how = "double selection with plug-in penalties"
         facts.append(("Inference", f"debiased curves; else {how}" if fit.debiased else how))
     if design.weights:
         facts.append(("Weights", design.weights))
-    return [*facts, ("Standard errors", standard_errors(design, fit.covariance))]
+    return [*facts, ("Standard errors", fit.sample.covariance.describe())]
 
 
-def left_out(omitted: Mapping[str, str]) -> list[str]:
+def kept_terms(fit: Fit, selected: Sequence[str]) -> int:
+    """How many of the selected terms are not fixed effects."""
+    linear = fit.sample.linear
+    return len(set(selected) - {linear.names[at] for at in np.flatnonzero(linear.fixed_effects)})
+
+
+def left_out(linear: Regressors) -> list[str]:
     """A note for each reason why terms were left out."""
-    by_reason = defaultdict(list)
+    by_reason, omitted = defaultdict(list), linear.omitted
     for name, reason in omitted.items():
         by_reason[reason].append(name)
     notes = [
@@ -88,7 +86,13 @@ def left_out(omitted: Mapping[str, str]) -> list[str]:
         for reason, names in by_reason.items()
     ]
     more = [f"More were left out: {len(omitted):,} in all, listed in omitted."]
-    return notes if len(notes) <= _MOST_NAMES else notes[:_MOST_NAMES] + more
+    notes = notes if len(notes) <= _MOST_NAMES else notes[:_MOST_NAMES] + more
+    if terms := dict.fromkeys(term.name for term in linear.terms[linear.normalised]):
+        notes.append(
+            f"Coefficients of {names_in_words(list(terms))} are relative to what was left out, "
+            "and another choice would change them."
+        )
+    return notes
 
 
 def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None) -> list[str]:
@@ -98,7 +102,7 @@ def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None
         parts = ["each curve as a straight line"] * bool(places.keys() - {SELECTION_INDEX})
         parts += ["no correction for selection"] * (SELECTION_INDEX in places)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
-    effects = fit.sample.linear.effects[fit.sample.linear.absorbed]
+    effects = [term.name for term in fit.sample.linear.terms[fit.sample.linear.fixed_effects]]
     if len(effects):
         notes.append(
             f"Fixed effects for {names_in_words(list(dict.fromkeys(effects)))} are in params."
@@ -112,7 +116,7 @@ def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None
     if design.outcome.too_discrete:
         names = names_in_words(design.outcome.too_discrete)
         notes.append(f"Entered linearly (categories, or under 10 distinct values): {names}.")
-    return notes + left_out(fit.sample.linear.omitted)
+    return notes + left_out(fit.sample.linear)
 
 
 def coefficients(

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from semipar.arrays import Array, canonical_order, fold_numbers
+from semipar.arrays import Array, canonical_order
 from semipar.errors import SemiparError, check_count
 from semipar.smoothers.base import Projection, Smoother
+from semipar.threads import in_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,6 @@ class CrossFit(Smoother):
 
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Fit every column on every fold, in threads."""
-        from joblib import Parallel, delayed
         from sklearn.base import clone
 
         template = clone(self.regressor)
@@ -58,21 +59,23 @@ class CrossFit(Smoother):
             **{k: 0 for k, v in parameters if k.endswith("random_state") and v is None}
         )
         order = canonical_order(index, columns[:, :20])
-        folds = fold_numbers(order, min(self.folds, len(index)))
-        fitted = np.empty(columns.shape)
+        folds = np.argsort(order) % self.folds
+        fitted, openmp = np.empty(columns.shape), ThreadpoolController().select(user_api="openmp")
 
         def fit_one(column: int) -> list[Any]:
             models = []
             for fold in np.unique(folds):
                 train, held = order[folds[order] != fold], folds == fold
                 extra = {} if weights is None else {"sample_weight": weights[train]}
-                models.append(clone(template).fit(index[train], columns[train, column], **extra))
-                fitted[held, column] = np.ravel(models[-1].predict(index[held]))
+                with openmp.limit(limits=1):  # A new thread does not inherit the caller's limit.
+                    model = clone(template).fit(index[train], columns[train, column], **extra)
+                    fitted[held, column] = np.ravel(model.predict(index[held]))
+                models.append(model)
             return models
 
         count = columns.shape[1]
         try:
-            models = Parallel(-1, require="sharedmem")(map(delayed(fit_one), range(count)))
+            models = in_threads(fit_one, range(count))
         except (TypeError, ValueError) as error:
             need = " that accepts sample_weight" if weights is not None else ""
             raise SemiparError(f"{self.name} failed: {error}. Use a regressor{need}.") from None

@@ -119,7 +119,7 @@ class Series(Smoother):
             try:
                 Regression([basis(index)], index[:, 0])
             except CollinearError as error:
-                return self._of_size(index, distinct, max(min(error.partners) - 2, 1))
+                return self._of_size(index, distinct, max(int(error.dependent[0]) - 2, 1))
         return basis
 
     def grown_basis(

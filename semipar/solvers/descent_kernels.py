@@ -4,13 +4,15 @@ A group's columns are orthogonal and equally long, so its update is one soft thr
 ``coef`` and ``correlation`` (X'r / n) have a row for each response; ``loss`` is |r|^2 / n.
 """
 
+from functools import partial
+
 import numpy as np
-from numba import njit
 
 from semipar.arrays import Array
+from semipar.solvers.compiled import kernel
 
 #: Sums may be reordered, but infinite penalties must keep their meaning.
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+_kernel = partial(kernel, fastmath={"reassoc", "contract", "nsz"})
 #: Sweeps between two extrapolations.
 _MEMORY = 5
 

@@ -27,6 +27,8 @@ class Likelihood:
     seen: Array
     response: Array
     seen_weights: Array
+    #: False for a seen row that is selected for certain, and so adds a normal density only.
+    uncertain: Array
     unseen: Array
     unseen_signs: Array
     unseen_weights: Array
@@ -54,8 +56,9 @@ class Likelihood:
         sigma, cosh, sinh = np.exp(point[-2]), np.cosh(point[-1]), np.sinh(point[-1])
         error, tilted, turn = self._parts(point, rows)
         log_cdf, ratio = log_cdf_and_mills(tilted)
-        curvature = shrinkage(tilted, ratio) * weights
-        pull, weighted_error = ratio * weights, error * weights
+        at_risk = weights * self.uncertain[rows]
+        curvature = shrinkage(tilted, ratio) * at_risk
+        pull, weighted_error = ratio * at_risk, error * weights
         # The tilted index moves with the parameters as these factors times [seen; error; turn].
         factors = np.repeat(
             [cosh, -sinh / sigma, -sinh, 1.0], [count, len(point) - count - 2, 1, 1]
@@ -77,30 +80,30 @@ class Likelihood:
         gradient[second] += sums[count:, 1] / sigma
         gradient[-2] += squares - weights.sum()
         loglik = (
-            weights @ log_cdf - squares / 2 - weights.sum() * (point[-2] + np.log(2 * np.pi) / 2)
+            at_risk @ log_cdf - squares / 2 - weights.sum() * (point[-2] + np.log(2 * np.pi) / 2)
         )
         return loglik, gradient, information
 
-    def scores(self, point: Array) -> tuple[Array, Array]:
-        """Each row's weighted score, for the seen and for the unseen rows."""
-        count = len(self.unseen)
+    def slopes(self, point: Array) -> tuple[Array, ...]:
+        """Weighted slopes of the rows' log-likelihoods.
+
+        For seen rows in both indexes, log sigma and atanh rho; then for unseen rows in theirs.
+        """
         error, tilted, turn = self._parts(point, slice(None))
-        ratio = log_cdf_and_mills(tilted)[1]
+        ratio = log_cdf_and_mills(tilted)[1] * self.uncertain
         rest = error - ratio * np.sinh(point[-1])
-        seen = np.vstack(
-            [
-                self.seen[:count] * (ratio * np.cosh(point[-1])),
-                self.seen[count:] * (rest / np.exp(point[-2])),
-                error * rest - 1,
-                ratio * turn,
-            ]
-        )
-        slope = derivatives(point[:count] @ self.unseen, self.unseen_signs)[1]
-        return seen * self.seen_weights, self.unseen * (slope * self.unseen_weights)
+        seen = ratio * np.cosh(point[-1]), rest / np.exp(point[-2]), error * rest - 1, ratio * turn
+        unseen = derivatives(point[: len(self.unseen)] @ self.unseen, self.unseen_signs)[1]
+        return *(slope * self.seen_weights for slope in seen), unseen * self.unseen_weights
 
     def thinned(self, seen: Array, unseen: Array) -> "Likelihood":
         """The likelihood of some rows."""
-        first = self.seen[:, seen], self.response[seen], self.seen_weights[seen]
+        first = (
+            self.seen[:, seen],
+            self.response[seen],
+            self.seen_weights[seen],
+            self.uncertain[seen],
+        )
         second = self.unseen[:, unseen], self.unseen_signs[unseen], self.unseen_weights[unseen]
         return Likelihood(*first, *second)
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array
+from semipar.arrays import NO_POSITIONS, Array, row_norms
 from semipar.errors import ConvergenceError
 from semipar.solvers.gram import Gram, symmetric
+from semipar.solvers.group_newton import newton_on_norms
 from semipar.solvers.least_squares import matrix_root
 
 #: The duality gap that ends a fit, as a share of the response's mean square.
@@ -12,6 +13,8 @@ TOLERANCE = 1e-10
 #: The same for a regression of one column on the others, whose own coefficients nobody sees.
 NODEWISE_TOLERANCE = 1e-8
 _MAX_ROUNDS = 300
+#: Rounds of sweeps over groups before Newton's method, which costs more, takes over.
+_PATIENCE = 10
 #: Cycles of sweeps on a working set before the driver looks again.
 CYCLES = 8
 #: A group joins the working set when its score reaches this share of its penalty.
@@ -126,7 +129,7 @@ class Lasso:
 
         allowed = tolerance * _mean_square(targets)
         pull = np.empty(penalties.shape)
-        for _ in range(_MAX_ROUNDS):
+        for rounds in range(1, _MAX_ROUNDS + 1):
             gaps = duality_gaps(self.starts, penalties, coef, correlation, loss, pull)
             pending = ~(gaps <= allowed)
             if not pending.any():
@@ -139,9 +142,11 @@ class Lasso:
             converged = descend_all(
                 *cache, working, penalties, coef, correlation, loss, 0.5 * allowed, CYCLES
             )
-            if coef.shape[1] == 1 and len(self.sizes) == len(self.columns):
-                for slow in np.flatnonzero(pending & ~converged):
+            for slow in np.flatnonzero(pending & ~converged):
+                if coef.shape[1] == 1 and len(self.sizes) == len(self.columns):
                     self._finish(targets[slow, 0], penalties[slow], coef[slow, 0])
+                elif rounds % _PATIENCE == 0:
+                    self._finish_groups(targets[slow], penalties[slow], coef[slow])
             at = slice(None) if pending.all() else pending
             correlation[at], loss[at] = self._residual_state(targets[at], coef[at])
         raise ConvergenceError(
@@ -156,6 +161,14 @@ class Lasso:
         gram = symmetric(self._gram.lower[places][:, places])
         correlation = self._gram.rows[places] @ target / len(target) - gram @ coef[active]
         coef[active] = with_signs_fixed(gram, correlation, penalties[active], coef[active])
+
+    def _finish_groups(self, targets: Array, penalties: Array, coef: Array) -> None:
+        groups = self.active(coef)
+        active = np.repeat(groups, self.sizes)
+        rows, sizes = self.columns[active], self.sizes[groups]
+        start = self.group_norms(row_norms(coef.T))[groups]
+        problem = rows @ rows.T / rows.shape[1], rows @ targets.T / rows.shape[1]
+        coef[:, active] = newton_on_norms(*problem, sizes, penalties[groups], start).T
 
     def _residual_state(self, targets: Array, coef: Array) -> tuple[Array, Array]:
         fitted = self._gram.combine(coef.reshape(-1, len(self.columns)))

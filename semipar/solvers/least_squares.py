@@ -14,6 +14,8 @@ from semipar.threads import lapack
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
 COLLINEAR = 3e-7
+#: A smaller weight in a relation among collinear columns is rounding.
+NEGLIGIBLE = 1e-5
 #: Beyond this inflation of a coefficient's error, X'X has lost digits that users would see.
 _CHOLESKY_LIMIT = 1e3
 #: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
@@ -24,13 +26,14 @@ _ROWS_FOR_CENTRE = 4096
 class CollinearError(IdentificationError):
     """Some columns are combinations of earlier ones. Estimators put names to the positions."""
 
-    def __init__(self, partners: dict[int, list[int]]) -> None:
+    def __init__(self, dependent: Array, relations: Array, lengths: Array) -> None:
         super().__init__("Some terms are collinear. Remove one of them, or use fewer terms.")
-        #: For each dependent column, the columns that it is made of.
-        self.partners = partners
+        self.dependent = dependent
+        #: For each dependent column, weights on the columns over their lengths that give zero.
+        self.relations, self.lengths = relations, lengths
 
-    def __reduce__(self) -> tuple[type, tuple[dict[int, list[int]]]]:
-        return type(self), (self.partners,)
+    def __reduce__(self) -> tuple[type, tuple[Array, ...]]:
+        return type(self), (self.dependent, self.relations, self.lengths)
 
 
 class Regression:
@@ -180,18 +183,17 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
         triangle = np.linalg.qr(np.vstack([triangle, stack[part].T]), mode="r")
     effects, triangle = triangle[:-1, -1], triangle[:-1, :-1] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
-        raise CollinearError(_partners(triangle))
+        raise CollinearError(*_relations(triangle), lengths)
     return lapack("dtrtri", triangle)[0], effects
 
 
-def _partners(triangle: Array) -> dict[int, list[int]]:
+def _relations(triangle: Array) -> tuple[Array, Array]:
     independent = orthonormal_stack(triangle.T[None].copy())[0].any(axis=1)
-    kept, dependent = np.flatnonzero(independent), np.flatnonzero(~independent)
-    recipes = np.linalg.lstsq(triangle[:, kept], triangle[:, dependent], rcond=None)[0]
-    return {
-        int(column): kept[np.abs(recipe) > 1e-5].tolist()
-        for column, recipe in zip(dependent, recipes.T, strict=True)
-    }
+    dependent = np.flatnonzero(~independent)
+    relations = np.eye(len(triangle))[dependent]
+    recipes = np.linalg.lstsq(triangle[:, independent], triangle[:, dependent], rcond=None)[0]
+    relations[:, independent] = -recipes.T * (np.abs(recipes.T) > NEGLIGIBLE)
+    return dependent, relations
 
 
 def orthonormal_stack(stack: Array, lengths: Array | None = None) -> Array:

@@ -1,12 +1,12 @@
 """Least squares with bounded steps between neighbours, by an exact recursion."""
 
 import numpy as np
-from numba import njit
 
 from semipar.arrays import Array
+from semipar.solvers.compiled import kernel
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def bounded_steps(targets: Array, weights: Array, lower: Array, upper: Array) -> Array:
     """Minimise sum of w (z - f)^2 subject to lower[i] <= f[i + 1] - f[i] <= upper[i].
 

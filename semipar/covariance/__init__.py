@@ -1,0 +1,25 @@
+"""From an estimator's equations to its standard errors, degrees of freedom and tests."""
+
+from collections.abc import Callable
+from functools import partial
+
+from semipar.arrays import Array
+from semipar.covariance.base import Classical, Covariance
+from semipar.covariance.clustered import Clustered
+from semipar.covariance.robust import LEVERAGE_POWERS, Robust
+from semipar.errors import SemiparError
+
+#: Each value of ``cov_type``, with what makes its covariance.
+COV_TYPES: dict[str, Callable[[], Covariance]] = {
+    "nonrobust": Classical,
+    **{kind: partial(Robust, kind) for kind in LEVERAGE_POWERS},
+}
+
+
+def make_covariance(kind: str, clusters: Array | None = None, name: str = "") -> Covariance:
+    """The covariance of some type, with any clusters (numbered from zero) and their name."""
+    if clusters is None:
+        return COV_TYPES[kind]()
+    if kind not in LEVERAGE_POWERS:
+        raise SemiparError('cluster needs a robust covariance: leave cov_type out, or use "HC1".')
+    return Clustered(kind, clusters, name)

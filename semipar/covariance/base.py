@@ -1,0 +1,105 @@
+"""What every covariance does, and the classical one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from semipar.arrays import Array, ranks_of
+from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
+from semipar.covariance.estimates import Estimates
+from semipar.solvers.least_squares import matrix_root, weighted_gram
+
+
+class Covariance(ABC):
+    """A type of covariance, with what it knows of how a sample's rows depend on each other."""
+
+    #: The value of ``cov_type``.
+    kind: str
+    #: Whether it takes each row to be independent of the others.
+    independent: ClassVar[bool] = True
+
+    @abstractmethod
+    def estimates(self, equations: EstimatingEquations) -> Estimates:
+        """The coefficients with their covariance."""
+
+    @abstractmethod
+    def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
+        """One coefficient, in the form that stacks with those of other fits on the sample."""
+
+    @abstractmethod
+    def errors(self, scores: Scores) -> Array:
+        """An equation's residuals, scaled to stand for its errors."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What the summary calls it."""
+
+    @property
+    def label(self) -> str:
+        """Its short name."""
+        return self.kind
+
+    def on(self, rows: slice | Array) -> "Covariance":
+        """The covariance for some of the rows."""
+        return self
+
+    def df(self, df_resid: float) -> float:
+        """The degrees of freedom of t and F, before allowing for leverage."""
+        return df_resid
+
+    def units(self, *keys: Array) -> Array:
+        """The number of each row's independent unit. The rows' keys decide, and not their order."""
+        return ranks_of(*keys)
+
+    def folds(self, count: int, *keys: Array) -> Array:
+        """Deal the units into folds."""
+        return np.unique(self.units(*keys), return_inverse=True)[1] % count
+
+    def root(self, weights: Array, errors: Array) -> Array:
+        """A root of the covariance of weighted sums of errors, one for each row of weights."""
+        return matrix_root(weighted_gram(weights, errors**2))
+
+    def score_squares(self, columns: Array, squares: Array, resid: Array) -> Array:
+        """The robust variance of each column's product with each row of residuals.
+
+        ``squares`` are the columns squared, which callers reuse.
+        """
+        return resid**2 @ squares.T
+
+
+@dataclass(frozen=True)
+class Classical(Covariance):
+    """The covariance under the model's own assumptions on the errors."""
+
+    kind = "nonrobust"
+
+    def estimates(self, equations: EstimatingEquations) -> Estimates:
+        """The coefficients with their covariance."""
+        if equations.information is not None:
+            meat = matrix_root(equations.information)
+        else:
+            meat = block_diag(*map(self._meat_root, equations.scores))
+        return Estimates(equations.coef, equations.bread @ meat, equations.df_resid)
+
+    def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
+        """One coefficient, whose root has a column for each row of each equation."""
+        parts = zip(equations.breads, equations.scores, strict=True)
+        roots = [b[[position]] @ each.basis_on(ALL_ROWS) * self.errors(each) for b, each in parts]
+        return Estimates(equations.coef[[position]], np.hstack(roots), equations.df_resid)
+
+    def errors(self, scores: Scores) -> Array:
+        """The errors' standard deviations."""
+        given = scores.model_sd
+        return np.full(len(scores.resid), scores.noise) if given is None else given
+
+    def describe(self) -> str:
+        """What the summary calls it."""
+        return "classical (nonrobust)"
+
+    def _meat_root(self, scores: Scores) -> Array:
+        if scores.model_sd is None or not np.ptp(scores.model_sd):
+            return np.eye(scores.count) * self.errors(scores)[0]
+        return self.root(scores.basis_on(ALL_ROWS), scores.model_sd)

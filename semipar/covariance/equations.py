@@ -1,0 +1,143 @@
+"""What an estimator says about itself, so that any covariance can be computed for it."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from semipar.arrays import Array, row_norms
+from semipar.solvers.least_squares import Regression
+
+if TYPE_CHECKING:
+    from semipar.covariance.base import Covariance
+    from semipar.covariance.estimates import Estimates
+
+#: The rows of an equation that uses the whole sample.
+ALL_ROWS = slice(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One equation's scores: each row's orthonormal regressors times its working residual."""
+
+    #: The regressors on some rows, one in each row of the result. Tall data comes in parts.
+    basis_on: Callable[[slice | Array], Array]
+    resid: Array
+    #: The number of regressors.
+    count: int
+    #: Whether they are those of a likelihood, and not of least squares.
+    likelihood: bool = False
+    #: Degrees of freedom that were used before the regression, as by a smoother.
+    df_partialled: float = 0.0
+    #: The residuals' standard deviations under the model; by default they are equal.
+    model_sd: Array | None = None
+    #: Where its rows are in the sample, in rising order.
+    rows: slice | Array = field(default_factory=lambda: ALL_ROWS)
+
+    @classmethod
+    def of_regression(cls, regression: Regression, df_partialled: float = 0.0) -> "Scores":
+        """The normal equations of least squares."""
+        count = len(regression.coef)
+        return cls(regression.basis_on, regression.resid, count, df_partialled=df_partialled)
+
+    @classmethod
+    def of_basis(cls, basis: Array, resid: Array, **options: Any) -> "Scores":
+        """Scores whose regressors are all at hand."""
+        return cls(partial(_on_rows, basis), resid, len(basis), **options)
+
+    @property
+    def df_resid(self) -> float:
+        """Rows less all the degrees of freedom used."""
+        return len(self.resid) - self.count - self.df_partialled
+
+    @cached_property
+    def noise(self) -> float:
+        """The residuals' pooled standard deviation."""
+        return float(row_norms(self.resid) / np.sqrt(self.df_resid))
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatingEquations:
+    """Estimates whose error is ``bread`` times the sum of the scores over the rows."""
+
+    coef: Array
+    #: Coefficients by the regressors of all the equations.
+    bread: Array
+    #: The main equation comes first.
+    scores: tuple[Scores, ...]
+    #: That of the whole sample.
+    covariance: "Covariance"
+    #: Where each named block of coefficients is.
+    blocks: Mapping[Hashable, slice] = field(default_factory=dict)
+    #: Whether tests refer to the normal distribution unless the covariance has its own rule.
+    asymptotic: bool = False
+    #: The scores' covariance under the model, if it does not follow from their ``model_sd``.
+    information: Array | None = None
+
+    @classmethod
+    def of_regression(
+        cls, regression: Regression, covariance: "Covariance", df_partialled: float = 0.0
+    ) -> "EstimatingEquations":
+        """Least squares."""
+        scores = Scores.of_regression(regression, df_partialled)
+        return cls(regression.coef, regression.to_coef, (scores,), covariance)
+
+    def estimates(self) -> "Estimates":
+        """The coefficients with their covariance."""
+        return self.covariance.estimates(self)
+
+    def separate(self, position: int) -> "Estimates":
+        """One coefficient, in the form that stacks with those of other fits on the sample."""
+        return self.covariance.separate(self, position)
+
+    @property
+    def df_resid(self) -> float:
+        """The degrees of freedom of a classical t."""
+        return np.inf if self.asymptotic else self.scores[0].df_resid
+
+    @property
+    def breads(self) -> list[Array]:
+        """The bread's columns for each equation."""
+        return np.split(self.bread, np.cumsum([each.count for each in self.scores])[:-1], axis=1)
+
+    @property
+    def working_root(self) -> Array:
+        """A root of the scores' covariance if errors were alike and independent."""
+        if self.information is None:
+            return np.diag([each.noise for each in self.scores for _ in range(each.count)])
+        # The symmetric root keeps each direction nearest to its own regressor.
+        scale = np.sqrt(np.diag(self.information))[:, None]
+        values, vectors = np.linalg.eigh(self.information / scale / scale.T)
+        return scale * vectors * np.sqrt(values) @ vectors.T
+
+    def after(self, first: "FirstStep | None") -> "EstimatingEquations":
+        """These equations after any first step, whose coefficients then follow (Newey 2009)."""
+        if first is None:
+            return self
+        own, earlier = self.scores[0], first.equations
+        link = -self.bread @ (own.basis_on(ALL_ROWS) @ first.jacobian.T) @ earlier.bread
+        zeros = np.zeros((len(earlier.coef), own.count))
+        return replace(
+            self,
+            coef=np.append(self.coef, earlier.coef),
+            bread=np.block([[self.bread, link], [zeros, earlier.bread]]),
+            scores=(replace(own, rows=first.rows), *earlier.scores),
+            covariance=earlier.covariance,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStep:
+    """An earlier estimate, on more rows, that some of a regression's columns were made from."""
+
+    equations: EstimatingEquations
+    #: Which rows of its sample the regression uses.
+    rows: Array
+    #: Coefficients by the regression's rows: how its weighted fit moves with the earlier estimate.
+    jacobian: Array
+
+
+def _on_rows(basis: Array, rows: slice | Array) -> Array:
+    return basis[:, rows]

@@ -1,0 +1,191 @@
+"""How noisy a robust covariance is, from the hat matrix alone.
+
+These are the degrees of freedom of Bell and McCaffrey (2002) for one estimate, and of Pustejovsky
+and Tipton (2018) for several. A unit is a cluster, or a row if rows are independent.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from semipar.arrays import Array, chunks, ratio, row_norms
+
+#: A leverage this near to one means that the residual is zero by construction.
+EXACT_FIT = 1e-8
+#: For curves and predictions, only so many units of most leverage are told apart.
+INFLUENTIAL_UNITS = 1000
+#: Where a bound on 1/df is this sharp, it lengthens an interval by at most 0.13%.
+_SHARP_BOUND = 1e-3
+#: The products that one estimate's exact degrees of freedom may cost: a few milliseconds.
+_AFFORDABLE = 2e8
+#: The side of the largest square matrix that is formed.
+_LARGEST_SIDE = 4000
+
+
+class Units(NamedTuple):
+    """Units of like size, each with its rows turned so that its hat matrix is diagonal."""
+
+    #: Units by rows by regressors; zeros pad the smaller units.
+    rows: Array
+    #: Units by rows.
+    leverage: Array
+    #: Each unit's number in the sample.
+    numbers: Array
+
+    def times(self, contrasts: Array) -> Array:
+        """Each row's weight in each contrast: units by rows by contrasts."""
+        flat = self.rows.reshape(-1, self.rows.shape[2]) @ contrasts.T
+        return flat.reshape(*self.leverage.shape, len(contrasts))
+
+
+@dataclass(frozen=True, eq=False)
+class Hat:
+    """The hat matrix of the units with most leverage; the others count as alike."""
+
+    #: Gives the units, which most fits never need.
+    build: Callable[[], Sequence[Units]]
+    total_units: int
+    #: The covariance divides a residual by this power of 1 - leverage, and multiplies by a factor.
+    power: float
+    factor: float = 1.0
+
+    @cached_property
+    def units(self) -> Sequence[Units]:
+        """The units that are told apart, in groups of like size."""
+        return self.build()
+
+    @cached_property
+    def condensed(self) -> "Hat":
+        """A hat matrix that is cheap enough for a million contrasts."""
+        traces = [units.leverage.sum(axis=1) for units in self.units]
+        least = np.sort(np.concatenate(traces))[-INFLUENTIAL_UNITS:][0]
+        kept = [
+            Units(*(part[trace >= least] for part in units))
+            for units, trace in zip(self.units, traces, strict=True)
+        ]
+        return Hat(kept.copy, self.total_units, self.power, self.factor)
+
+    def df(self, contrasts: Array, exact: bool) -> Array:
+        """Satterthwaite's degrees of freedom for each row of contrasts of the regressors.
+
+        Unless ``exact``, a bound stands in for the costly part wherever it is sharp.
+        """
+        contrasts = ratio(contrasts, row_norms(contrasts)[:, None])
+        seen, mean, within, between = np.zeros((4, len(contrasts)))
+        for units, weights in zip(self.units, self._weights, strict=True):
+            squares = units.times(contrasts) ** 2
+            if squares.shape[1] == 1:  # Sums over a unit's rows would only copy.
+                sums, weights = weights[..., 0], weights[..., 0]
+                pairs = np.array([weights[1] ** 2, weights[2] * weights[3]])
+                found = np.vstack([sums[:2] @ squares[:, 0], pairs @ squares[:, 0] ** 2])
+            else:
+                sums = (weights.transpose(1, 0, 2) @ squares).transpose(1, 0, 2)
+                found = np.sum([sums[0], sums[1], sums[1] ** 2, sums[2] * sums[3]], axis=1)
+            seen, mean, within, between = found + np.array([seen, mean, within, between])
+        mean, within = mean + 1 - seen, within + (1 - seen) ** 2 / max(self._others, 1)
+        wanted = np.flatnonzero(between > self._tolerance(exact) * mean**2)
+        between[wanted] = self._between(contrasts[wanted, None], 2 * between[wanted]) / 2
+        return ratio(mean**2, within + between)
+
+    def wishart(self, contrasts: Array, exact: bool) -> tuple[float, Array]:
+        """For the covariance of orthonormal contrasts: its Wishart df, and the root of its mean."""
+        count = len(contrasts)
+        rest = mean = np.eye(count)
+        for units, weights in zip(self.units, self._weights, strict=True):
+            rows = units.times(contrasts).reshape(-1, count)
+            rest = rest - rows.T @ rows
+            mean = mean + rows.T * (weights[1] - 1).ravel() @ rows
+        values, vectors = np.linalg.eigh(mean)
+        standard = vectors / np.sqrt(values.clip(EXACT_FIT)) @ vectors.T
+        within, between = 2 * np.trace(standard @ rest @ standard) ** 2 / max(self._others, 1), 0.0
+        for units, weights in zip(self.units, self._weights, strict=True):
+            rows = units.times(standard @ contrasts)
+            within += _pair_variance(rows * np.sqrt(weights[1])[..., None]).sum()
+            sums = (weights[2:] * (rows**2).sum(axis=2)).sum(axis=2)
+            between += 2 * sums[0] @ sums[1]
+        if between > self._tolerance(exact) * count * (count + 1):
+            between = self._between((standard @ contrasts)[None], np.array([between]))[0]
+        return count * (count + 1) / (within + between), self.factor * mean @ standard
+
+    @cached_property
+    def _others(self) -> int:
+        return self.total_units - sum(len(units.rows) for units in self.units)
+
+    def _tolerance(self, exact: bool) -> float:
+        return 0.0 if exact and self._others <= 0 else _SHARP_BOUND
+
+    @cached_property
+    def _weights(self) -> list[Array]:
+        """Factors on a row's squared weight in a contrast.
+
+        They give what it adds to the variance, to the mean of its estimate, and to both factors of
+        the bound on the covariance between units.
+        """
+        found = []
+        for units in self.units:
+            left = 1 - units.leverage
+            gain = np.where(left < EXACT_FIT, 0.0, left.clip(EXACT_FIT) ** (-2 * self.power))
+            # The pooled variance stands in for that of a residual which is zero by construction.
+            own = np.where(left < EXACT_FIT, 1.0, gain * left)
+            found.append(np.array([np.ones(left.shape), own, gain, gain * left * units.leverage]))
+        return found
+
+    def _between(self, contrasts: Array, bounds: Array) -> Array:
+        """What pairs of units add to the variance of each set of contrasts' covariance matrix."""
+        sets, count, regressors = contrasts.shape
+        total = sum(len(units.rows) for units in self.units)
+        side, independent = min(total, regressors), self.units[0].rows.shape[1] == 1
+        if independent and len(self.units) == 1 and total <= _LARGEST_SIDE:
+            by_pairs = total * (regressors * ("_squared" not in self.__dict__) + sets * count + 30)
+            if by_pairs < sets * count**2 * side * (regressors + 30):
+                return self._between_rows(contrasts)
+        if side * total * regressors > _AFFORDABLE or side * count > _LARGEST_SIDE:
+            return bounds
+        found = np.empty(sets)
+        for some in chunks(sets, max(2**19 // (total * regressors * count), 1)):
+            pulls, same = [], 0.0
+            for units, weights in zip(self.units, self._weights, strict=True):
+                rows = units.times(contrasts[some].reshape(-1, regressors))
+                rows = (rows * np.sqrt(weights[2])[..., None]).reshape(*rows.shape[:2], -1, count)
+                rows = rows.transpose(2, 0, 1, 3)
+                same += _pair_variance(rows * np.sqrt(units.leverage)[..., None]).sum(axis=1)
+                pulls.append(np.einsum("mgrq,grk->mqgk", rows, units.rows, optimize=count > 1))
+            pull = np.concatenate(pulls, axis=2)
+            pull = pull.transpose(0, 1, 3, 2) if total > regressors else pull
+            flat = pull.reshape(len(pull), count * side, -1)
+            pairs = (flat @ flat.transpose(0, 2, 1)).reshape(len(pull), count, side, count, side)
+            traced = pairs if total > regressors else np.einsum("msgsh->mgh", pairs)
+            crossed = np.einsum("msgth,mtgsh->m", pairs, pairs)
+            found[some] = crossed + row_norms(traced.reshape(len(pull), -1)) ** 2 - same
+        return found
+
+    def _between_rows(self, contrasts: Array) -> Array:
+        """The same for independent rows, from the squared hat matrix."""
+        rows = contrasts @ self.units[0].rows[:, 0].T * np.sqrt(self._weights[0][2, :, 0])
+        if contrasts.shape[1] == 1:
+            return 2 * np.einsum("mi,mi->m", rows[:, 0] ** 2 @ self._squared, rows[:, 0] ** 2)
+        return np.array([2 * np.vdot((each.T @ each) ** 2, self._squared) for each in rows])
+
+    @cached_property
+    def _squared(self) -> Array:
+        rows = self.units[0].rows[:, 0]
+        squared = (rows @ rows.T) ** 2
+        np.fill_diagonal(squared, 0.0)
+        return squared
+
+
+def _pair_variance(rows: Array) -> Array:
+    """tr(C)^2 + tr(C^2) for each unit's C = R'R: the total variance of its normal outer product."""
+    rows = rows if rows.shape[-2] <= rows.shape[-1] else rows.swapaxes(-1, -2)
+    if rows.shape[-2] == 1:
+        return 2 * row_norms(rows[..., 0, :]) ** 4
+    products = rows @ rows.swapaxes(-1, -2)
+    return np.einsum("...ii", products) ** 2 + np.einsum("...ij,...ij", products, products)
+
+
+def leverage_of(basis: Array) -> Array:
+    """Each row's leverage under an orthonormal basis."""
+    return np.einsum("ij,ij->j", basis, basis)

@@ -1,0 +1,200 @@
+"""The sandwich covariances of independent rows: HC0 to HC3."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from semipar.arrays import Array, ratio
+from semipar.covariance.base import Covariance
+from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
+from semipar.covariance.estimates import Estimates, Influence, SeparateFits
+from semipar.covariance.hat import EXACT_FIT, Hat, Units, leverage_of
+from semipar.passes import sum_over_rows
+from semipar.solvers.least_squares import matrix_root
+
+#: The power of 1 - leverage that divides a residual.
+LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+#: An estimate has no robust standard error if more than this share of its variance comes from
+#: residuals that are zero by construction. A likelihood's own variance can stand in for more.
+_MOST_BLIND = {"least squares": 0.01, "likelihood": 0.25}
+#: Degrees of freedom are exact up to so many rows, or so many rows times squared regressors.
+_EXACT_ROWS, _EXACT_PRODUCTS = 2000, 2_000_000
+
+
+class Adjusted(NamedTuple):
+    """One equation's residuals, with what is due to leverage."""
+
+    errors: Array
+    #: The unit combinations of its regressors whose residuals are zero by construction.
+    exact_fits: Array
+    hat: Hat
+
+
+@dataclass(frozen=True, eq=False)
+class Robust(Covariance):
+    """A covariance that is robust to heteroskedasticity."""
+
+    kind: str
+
+    @property
+    def power(self) -> float:
+        """The power of 1 - leverage that divides a residual."""
+        return LEVERAGE_POWERS[self.kind]
+
+    def estimates(self, equations: EstimatingEquations) -> Estimates:
+        """The coefficients with their covariance."""
+        meat, adjusted = self._meat_root(equations.scores)
+        return self._with_influence(
+            equations, equations.bread @ meat, adjusted, not self.independent
+        )
+
+    def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
+        """One coefficient, whose root has a column for each unit."""
+        one = replace(equations, coef=equations.coef[[position]], bread=equations.bread[[position]])
+        adjusted = [self.on(each.rows)._adjust(each) for each in one.scores]
+        weights = [b @ s.basis_on(ALL_ROWS) for b, s in zip(one.breads, one.scores, strict=True)]
+        size = self._sample_size(one.scores)
+        root = sum(
+            self._unit_sums(_placed(weight * own.errors, each.rows, slice(0, size)))
+            for weight, own, each in zip(weights, adjusted, one.scores, strict=True)
+        )
+        found = self._with_influence(one, np.asarray(root), adjusted)
+        influence = SeparateFits(weights[0], self.on(one.scores[0].rows)._hat_of)
+        return Estimates(found.coef, found.known_root, found.df, influence)
+
+    def errors(self, scores: Scores) -> Array:
+        """An equation's residuals, scaled to stand for its errors."""
+        return self._adjust(scores).errors * self._unit_factor(len(scores.resid))
+
+    def describe(self) -> str:
+        """What the summary calls it."""
+        return f"robust to heteroskedasticity ({self.kind})"
+
+    def on(self, rows: slice | Array) -> "Robust":
+        """The covariance for some of the rows."""
+        return self
+
+    def _with_influence(
+        self,
+        equations: EstimatingEquations,
+        root: Array,
+        adjusted: Sequence[Adjusted],
+        stand_in: bool = False,
+    ) -> Estimates:
+        """With ``stand_in``, the model's variance is added where residuals are zero anyway."""
+        scores = equations.scores
+        working = equations.working_root
+        loading = equations.bread @ working
+        exact_fits = np.linalg.qr(working.T @ block_diag(*(own.exact_fits for own in adjusted)))[0]
+        if stand_in:
+            root = np.hstack([root, loading @ exact_fits])
+        limits = [_MOST_BLIND["likelihood" if s.likelihood else "least squares"] for s in scores]
+        exact_fits /= np.sqrt(np.repeat(limits, [own.exact_fits.shape[1] for own in adjusted]))
+        hat = adjusted[0].hat if len(scores) == 1 else self._joined([own.hat for own in adjusted])
+        factor = self._unit_factor(self._sample_size(scores))
+        root, hat = root * factor, replace(hat, factor=hat.factor * factor)
+        skewness = _skewness(adjusted[0].errors) if self.independent else 0.0
+        own_df = self.kind == "HC2"
+        influence = Influence(loading, hat, exact_fits, own_df, self.independent, skewness)
+        return Estimates(
+            equations.coef, root, self.on(scores[0].rows).df(equations.df_resid), influence
+        )
+
+    def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
+        """One pass over the rows, which never needs all the regressors at once."""
+        errors = [each.resid * self._factor(each) for each in scores]
+        leverages = [np.empty(len(each.resid)) for each in scores]
+
+        def meat(part: slice) -> Array:
+            found = []
+            for each, error, leverage in zip(scores, errors, leverages, strict=True):
+                own = _within(each.rows, part)
+                basis = each.basis_on(own)
+                leverage[own] = leverage_of(basis)
+                error[own] = self._by_leverage(error[own], leverage[own], each.noise)
+                found.append(_placed(basis * error[own], each.rows, part))
+            stacked = found[0] if len(found) == 1 else np.concatenate(found)
+            return stacked @ stacked.T
+
+        total = sum_over_rows(meat, self._sample_size(scores), sum(each.count for each in scores))
+        return matrix_root(total), list(map(self._adjusted, scores, errors, leverages))
+
+    def _adjust(self, scores: Scores) -> Adjusted:
+        leverage = leverage_of(scores.basis_on(ALL_ROWS))
+        errors = self._by_leverage(scores.resid * self._factor(scores), leverage, scores.noise)
+        return self._adjusted(scores, errors, leverage)
+
+    def _by_leverage(self, resid: Array, leverage: Array, noise: float) -> Array:
+        """The pooled noise stands in for the residual of a row that is fitted exactly."""
+        scaled = resid / np.maximum(1 - leverage, EXACT_FIT) ** self.power
+        return np.where(leverage > 1 - EXACT_FIT, noise, scaled)
+
+    def _adjusted(self, scores: Scores, errors: Array, leverage: Array) -> Adjusted:
+        rows, size = np.arange(len(errors)), len(errors)
+        if size > max(_EXACT_ROWS, _EXACT_PRODUCTS / max(scores.count, 1) ** 2):
+            rows = np.argpartition(leverage, -_EXACT_ROWS)[-_EXACT_ROWS:]
+        units = [Units(scores.basis_on(rows).T[:, None], leverage[rows, None], rows)]
+        hat = Hat(units.copy, size, self.power, self._stata_factor(scores, size - scores.count))
+        return Adjusted(errors, scores.basis_on(np.flatnonzero(leverage > 1 - EXACT_FIT)), hat)
+
+    def _factor(self, scores: Scores) -> float:
+        """What is due to all of an equation's residuals alike."""
+        partialled = (scores.df_resid + scores.df_partialled) / scores.df_resid
+        return self._stata_factor(scores, scores.df_resid) * partialled**self.power
+
+    def _stata_factor(self, scores: Scores, df_resid: float) -> float:
+        """As in Stata, HC1 allows for the coefficients of least squares but not of a likelihood."""
+        applies = self.kind == "HC1" and not scores.likelihood
+        return float(np.sqrt((len(scores.resid) - 1) / df_resid)) if applies else 1.0
+
+    def _unit_factor(self, rows: int) -> float:
+        """HC1 also allows for one of the sample's units."""
+        return float(np.sqrt(1 + 1 / self.df(rows - 1))) if self.kind == "HC1" else 1.0
+
+    def _hat_of(self, basis: Array) -> Hat:
+        hat = self._adjust(Scores.of_basis(basis, np.ones(basis.shape[1]))).hat
+        return replace(hat, factor=hat.factor * self._unit_factor(basis.shape[1]))
+
+    def _joined(self, hats: Sequence[Hat]) -> Hat:
+        """The hat matrix of several equations, each of whose rows counts as a unit."""
+        total = sum(hat.total_units for hat in hats)
+        return replace(hats[0], build=partial(side_by_side, hats), total_units=total)
+
+    def _sample_size(self, scores: Sequence[Scores]) -> int:
+        return max(len(s.resid) if isinstance(s.rows, slice) else s.rows[-1] + 1 for s in scores)
+
+    def _unit_sums(self, values: Array) -> Array:
+        return values
+
+
+def _skewness(errors: Array) -> float:
+    squares = errors * errors
+    return float(ratio(np.mean(squares * errors), squares.mean() ** 1.5))
+
+
+def side_by_side(hats: Sequence[Hat]) -> list[Units]:
+    """The units of several equations, with zeros for the other equations' regressors."""
+    ends = np.cumsum([0, *(hat.units[0].rows.shape[2] for hat in hats)])
+    return [
+        units._replace(rows=np.pad(units.rows, ((0, 0), (0, 0), (start, ends[-1] - stop))))
+        for hat, start, stop in zip(hats, ends, ends[1:], strict=False)
+        for units in hat.units
+    ]
+
+
+def _within(rows: slice | Array, part: slice) -> slice:
+    """Which of an equation's rows lie in a part of the sample."""
+    return part if isinstance(rows, slice) else slice(*rows.searchsorted([part.start, part.stop]))
+
+
+def _placed(values: Array, rows: slice | Array, part: slice) -> Array:
+    """An equation's values on a part of the sample, with zeros for the rows that it lacks."""
+    if isinstance(rows, slice):
+        return values
+    placed = np.zeros((len(values), part.stop - part.start))
+    placed[:, rows[_within(rows, part)] - part.start] = values
+    return placed

@@ -1,0 +1,54 @@
+"""Columns of polars, Arrow and other libraries as pandas Series, with their types kept."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.errors import DataError
+
+
+def as_table(data: Any) -> Any:
+    """A narwhals frame, if narwhals knows the data's library; else ``None``."""
+    import narwhals as nw
+
+    table = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(table, nw.Series):
+        return table.to_frame()
+    if isinstance(table, nw.LazyFrame):
+        if table.implementation.is_dask():
+            raise DataError("data is a Dask frame. Pass its columns in use, after .compute().")
+        return table.collect()
+    return table if isinstance(table, nw.DataFrame) else None
+
+
+def is_number(dtype: Any) -> bool:
+    """Whether a narwhals type holds numbers that a float can take without cleaning."""
+    import narwhals as nw
+
+    whole = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+    return whole or dtype.is_float() or dtype == nw.Boolean
+
+
+def to_series(values: Any) -> pd.Series:
+    """A column of any library. Through floats, long identifiers would run together."""
+    import narwhals as nw
+
+    column = nw.from_native(values, pass_through=True, allow_series=True)
+    if not isinstance(column, nw.Series):
+        return pd.Series(values)
+    dtype = column.dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        cells = pd.Series(column.to_list(), dtype=object)
+        # Unless it is ordered, a dictionary lists its levels as they come, and row order must not
+        # choose the base level.
+        ordered = dtype == nw.Enum or nw.is_ordered_categorical(column)
+        levels = column.cat.get_categories().drop_nulls().to_list() if ordered else None
+        return pd.Series(pd.Categorical(cells, levels))
+    if is_number(dtype) and not dtype.is_float() and column.null_count():
+        found = pd.array(column.fill_null(False if dtype == nw.Boolean else 0).to_numpy())
+        found[column.is_null().to_numpy()] = pd.NA
+        return pd.Series(found)
+    if is_number(dtype) or dtype == nw.String or dtype.is_temporal():
+        return pd.Series(column.to_numpy())
+    return pd.Series(np.fromiter(column.to_list(), object, len(column)), dtype=object)

@@ -164,7 +164,7 @@ def slides_table(options):
         rows.append([f"{label(setting)}: {runs} runs", *[""] * 12])
         for name, theirs in zip(("oracle", "presmoothing", "resmoothing"), printed, strict=True):
             rows.append([name, *cells(report.loc[name, "coverage"])])
-            rows.append(["slides", *(f"{int(value) / 100:.2f}" for value in theirs.split())])
+            rows.append(["published", *(f"{int(value) / 100:.2f}" for value in theirs.split())])
         notes += failed
     publish("additive slides", HEADER, rows, options, notes)
 

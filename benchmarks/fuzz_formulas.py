@@ -122,12 +122,12 @@ def check(text, data):
     scope = {"v": np.arange(len(data)), "two": 2}
     design, sample = build_design(parse(text), data, scope)
     sample = getattr(sample, "outcome", sample)
-    for values in (sample.response, sample.linear.matrix, *sample.indexes.values()):
+    for values in (sample.response, sample.linear.matrix, *sample.inputs.indexes.values()):
         assert len(values) == sample.size and np.isfinite(values).all()
     assert sample.linear.matrix.shape[1] == len(set(sample.linear.names))
     reading = design.outcome.new_reading(Frame(data))
     rows = design.rows.labels.to_numpy()[:2]
-    matrix, _ = design.outcome.new_arrays(reading, rows, sample.linear.places)
+    matrix = design.outcome.new_arrays(reading, rows, sample.linear).matrix
     np.testing.assert_allclose(matrix, sample.linear.matrix[:2], rtol=1e-7, atol=1e-9)
 
 

@@ -13,12 +13,12 @@ import peers
 from common import arguments, publish
 
 import semipar
+from semipar.families import PROBIT
 from semipar.report.table import number
 from semipar.simulate import GregoryMammenWahl, monte_carlo
 from semipar.smoothers import BY_NAME, Lipschitz
+from semipar.solvers.glm_lasso import GlmLasso
 from semipar.solvers.lasso import Lasso
-from semipar.solvers.probit import derivatives
-from semipar.solvers.probit_lasso import ProbitLasso
 
 #: The largest duality gap along a path, as a share of the response's variance.
 GAP = 1e-6
@@ -34,8 +34,8 @@ def timed(work, repeats=5, warm=True):
     return np.array(seconds[warm:]), found
 
 
-def printed(door, *given, **options):
-    result = door(*given, **options)
+def printed(fit, *given, **options):
+    result = fit(*given, **options)
     str(result)
     return result
 
@@ -45,11 +45,10 @@ def spread(seconds):
     return number(middle, 3) + (f" ±{np.ptp(seconds) / 2 / middle:.0%}" if len(seconds) > 1 else "")
 
 
-def row(work, ours, peer, theirs, target, agreement=""):
+def row(work, ours, peer, theirs, agreement=""):
     ratio = np.median(theirs) / np.median(ours)
-    verdict = f"{target:g}" + " (missed)" * bool(ratio < target)
     print(work, spread(ours), peer, spread(theirs), f"{ratio:.2f}", agreement, file=sys.stderr)
-    return [work, spread(ours), peer, spread(theirs), number(ratio, 3), verdict, agreement]
+    return [work, spread(ours), peer, spread(theirs), number(ratio, 3), agreement]
 
 
 def frame(rows, columns, shared=0.0, ties=False):
@@ -63,29 +62,29 @@ def frame(rows, columns, shared=0.0, ties=False):
     return pd.DataFrame({"y": y, **{f"x{j}": column for j, column in enumerate(x)}, "g": g})
 
 
-def beside_mgcv(work, formula, data, curves, targets, repeats):
+def beside_mgcv(work, formula, data, curves, tasks, repeats):
     ours, result = timed(partial(printed, semipar.plm, formula, data), max(repeats, 3))
-    for task, target in targets.items():
+    for task in tasks:
         theirs, fitted = peers.call(
             "R", task, repeats, curves, x=data.iloc[:, 1:], y=data.iloc[:, 0]
         )
         apart = np.std(result.fittedvalues[:1000] - fitted) / data.iloc[:, 0].std()
-        yield row(work, ours, task, theirs, target, f"fits differ by {apart:.2f} sd")
+        yield row(work, ours, task, theirs, f"fits differ by {apart:.2f} sd")
 
 
 def one_curve():
     wages = semipar.datasets.load("wage1")[
         ["lwage", "educ", "tenure", "female", "married", "exper"]
     ]
-    yield from beside_mgcv("plm, wage1", "lwage ~ . | s(exper)", wages, 1, {"gam": 2}, 30)
+    yield from beside_mgcv("plm, wage1", "lwage ~ . | s(exper)", wages, 1, ["gam"], 30)
     for rows, repeats in ((10_000, 5), (200_000, 3), (1_000_000, 1)):
-        targets = {"bam": 2, "gam": 10}
+        tasks = ["bam", "gam"]
         yield from beside_mgcv(
-            f"plm, {rows:,} × 30", "y ~ . | s(g)", frame(rows, 30), 1, targets, repeats
+            f"plm, {rows:,} × 30", "y ~ . | s(g)", frame(rows, 30), 1, tasks, repeats
         )
     data = frame(50_000, 60, shared=0.9, ties=True)
     yield from beside_mgcv(
-        "plm, 50,000 × 60, correlated, ties", "y ~ . | s(g)", data, 1, {"bam": 2}, 3
+        "plm, 50,000 × 60, correlated, ties", "y ~ . | s(g)", data, 1, ["bam"], 3
     )
 
 
@@ -104,7 +103,7 @@ def wide():
 
     theirs, found = timed(double_ml, 1, warm=False)
     estimates = f"{result.tidy(terms='x1')['estimate'].item():.2f} and {found.coef[0]:.2f}"
-    yield row("plm, 500 × 5,000, one focus", ours, "DoubleML", theirs, 10, estimates)
+    yield row("plm, 500 × 5,000, one focus", ours, "DoubleML", theirs, estimates)
     for rows, columns, shared in ((250, 300, 0), (250, 300, 0.7), (200, 5000, 0), (500, 5000, 0)):
         data, part = frame(rows, columns, shared), min(columns, 300)
         ours, _ = timed(
@@ -112,13 +111,13 @@ def wide():
         )
         theirs, _ = peers.call("R", "nodewise", 3, part, x=data.iloc[:, 1:-1], y=data["y"])
         work = f"plm, {rows} × {columns:,}, all intervals" + ", correlated" * bool(shared)
-        yield row(work, ours, "glmnet loop", theirs * columns / part, 10)
+        yield row(work, ours, "glmnet loop", theirs * columns / part)
 
 
 def worst_gap(task, x, y, levels, size, found):
     """The largest duality gap of a path whose rows are an intercept and coefficients."""
     index = found[:, :1] + found[:, 1:] @ x.T
-    resid = derivatives(index, 2 * y - 1)[1] if task == "probit" else y - index
+    resid = PROBIT.derivatives(index, y)[1] if task == "probit" else y - index
     score, coef = resid @ x / len(y), found[:, 1:]
     pull, norms = (
         np.linalg.norm(part.reshape(len(levels), -1, size), axis=2) for part in (score, coef)
@@ -130,7 +129,7 @@ def worst_gap(task, x, y, levels, size, found):
 
 def our_path(task, x, y, levels, size):
     if task == "probit":
-        solver = ProbitLasso(x.T, 2 * y - 1, np.ones(len(y)))
+        solver = GlmLasso(PROBIT, x.T, y, np.ones(len(y)))
         fits = ((solver.solve(np.full(x.shape[1], level), GAP), solver.level) for level in levels)
         return np.array([np.append(level, coef) for coef, level in fits])
     sizes = np.full(x.shape[1] // size, size)
@@ -172,7 +171,7 @@ def path(task, rows, columns, size, solvers, end):
             best = solver, theirs, reached
     name = {"lasso": "Lasso", "probit": "probit Lasso"}[task] if size == 1 else "group Lasso"
     work = f"{name} path, {rows:,} × {columns // size:,}"
-    return row(work, ours, *best[:2], 2, f"gaps {gap:.0e} and {best[2]:.0e}")
+    return row(work, ours, *best[:2], f"gaps {gap:.0e} and {best[2]:.0e}")
 
 
 def paths():
@@ -187,7 +186,7 @@ def additive():
     for curves in (20, 50):
         data = GregoryMammenWahl("sine", 2000, curves)(0).data
         yield from beside_mgcv(
-            f"additive, 2,000 × {curves} curves", "y ~ s(.)", data, curves, {"bam": 4}, 2
+            f"additive, 2,000 × {curves} curves", "y ~ s(.)", data, curves, ["bam"], 2
         )
 
 
@@ -202,7 +201,7 @@ def smoothers():
     )
     theirs, coef = peers.call("R", "npplreg", 2, x=wages.iloc[:, 1:], y=wages["lwage"])
     apart = (abs(result.params - coef) / result.bse).max()
-    yield row("kernel, wage1", ours, "npplreg", theirs, 100, f"within {apart:.2f} se")
+    yield row("kernel, wage1", ours, "npplreg", theirs, f"within {apart:.2f} se")
     for rows in (2000, 20_000):
         data = frame(rows, 5).sort_values("g")
         index, target = data[["g"]].to_numpy(), data[["y"]].to_numpy()
@@ -218,7 +217,7 @@ def smoothers():
         ours, fit = timed(partial(Lipschitz(L=1).fit, index, target), 20)
         theirs, values = timed(by_cvxpy, 3)
         apart = abs(values - fit.fitted[:, 0]).max()
-        yield row(f"Lipschitz, {rows:,} points", ours, "cvxpy", theirs, 300, f"within {apart:.0e}")
+        yield row(f"Lipschitz, {rows:,} points", ours, "cvxpy", theirs, f"within {apart:.0e}")
 
 
 def heckman():
@@ -240,12 +239,12 @@ def heckman():
             return found
 
         theirs, expected = timed(probit, repeats)
-        for method, target in (("twostep", 2), ("ml", 1)):
+        for method in ("twostep", "ml"):
             fit = partial(printed, semipar.heckman, formula, data, method=method)
             ours, result = timed(fit, repeats)
             apart = (abs(result.selection.params - expected.params) / expected.bse).max()
             work, agreement = f"heckman {method}, {rows:,} × 17", f"probits within {apart:.2f} se"
-            yield row(work, ours, "statsmodels' Probit", theirs, target, agreement)
+            yield row(work, ours, "statsmodels' Probit", theirs, agreement)
 
 
 def start_up():
@@ -262,7 +261,7 @@ def start_up():
         f"data = pandas.read_csv({semipar.datasets.__path__[0] + '/wage1.csv'!r}); "
         "print(smf.ols('lwage ~ educ + exper', data).fit().summary())"
     )
-    yield row("fresh process, wage1", ours, "statsmodels' ols", theirs, 1)
+    yield row("fresh process, wage1", ours, "statsmodels' ols", theirs)
 
 
 def peak_megabytes(work):
@@ -287,7 +286,7 @@ def tall():
             ours += [*timed(fit, 1, warm=False)[0]]
             system.append(os.times().system - before)
         times = np.median(ours) / np.median(floor)
-        shares = [number(value, 3) + " (missed)" * bool(value > 3) for value in (times, memory)]
+        shares = [number(value, 3) for value in (times, memory)]
         yield [cov_type, spread(ours), f"{np.median(system):.2f}", spread(floor), *shares]
 
 
@@ -344,7 +343,7 @@ def workers():
     fits = {"additive": partial(semipar.additive, design.formula)}
     study = partial(monte_carlo, design, fits, 200, progress=False)
     theirs, ours = (timed(partial(study, n_jobs=jobs), 2)[0] for jobs in (1, 2))
-    yield row("monte_carlo, two workers", ours, "one worker", theirs, 1.7)
+    yield row("monte_carlo, two workers", ours, "one worker", theirs)
 
 
 RACES = (one_curve, wide, paths, additive, smoothers, heckman, start_up, workers)
@@ -364,5 +363,5 @@ HEADERS = {
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)
     for name in options.parts:
-        header = ["work", "semipar, s", "peer", "peer, s", "ratio", "target", "agreement"]
+        header = ["work", "semipar, s", "peer", "peer, s", "ratio", "agreement"]
         publish(f"speed {name}", HEADERS.get(name, header), list(PARTS[name]()), options)

@@ -1,4 +1,4 @@
-"""The front doors: parse, build the design, call one estimator, wrap the result."""
+"""The entry points: parse, build the design, call one estimator, wrap the result."""
 
 import sys
 from collections import ChainMap
@@ -17,8 +17,8 @@ from semipar.formula.design import build_design
 from semipar.formula.parse import parse
 from semipar.penalty.rules import check_penalty
 from semipar.results.heckman import HeckmanResults
-from semipar.results.regression import Results
-from semipar.results.selection import SelectionResults
+from semipar.results.lasso import LassoResults
+from semipar.results.selection import SemiparametricSelectionResults
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers import Series, Spline, resolve
 
@@ -36,7 +36,7 @@ def plm(
     cov_type: str | None = None,
     cluster: Any = None,
     weights: Any = None,
-) -> Results:
+) -> LassoResults:
     """Fit a partially linear model, with or without sample selection.
 
     Parameters
@@ -51,7 +51,8 @@ def plm(
         ``"spline"``, ``"series"``, ``"lasso-series"``, ``"kernel"``, ``"kernel-ridge"``,
         ``"lipschitz"``, ``"monotone"``, ``"convex"``, or an object from :mod:`semipar.smoothers`.
     penalty : {"auto", "plugin", "cv", "sqrt", "zhu"}, float or None
-        ``"auto"`` is none until the columns pass half the rows, and then ``"plugin"``.
+        ``"auto"`` is none until the columns pass half the rows (a quarter with over 5 curves, and
+        a twentieth with over 10), and then ``"plugin"``.
     focus : list of str
         Terms that are never penalised and always shown.
     cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3"}, optional
@@ -61,8 +62,8 @@ def plm(
 
     Returns
     -------
-    Results
-        :class:`SelectionResults` if the formula has ``select()``.
+    LassoResults
+        Also a :class:`SelectionResults` if the formula has ``select()``.
 
     Examples
     --------
@@ -86,15 +87,15 @@ def plm(
         _check_weighted_likelihood(kind, weights)
         both = partial(fit_selection, smoother=chosen, penalty=rule)
         fit = both(sample)
-        return SelectionResults(design, fit.outcome, both, fit)
-    recipe = partial(fit_plm, smoother=chosen, penalty=rule)
+        return SemiparametricSelectionResults(design, fit.outcome, both, fit)
+    estimator = partial(fit_plm, smoother=chosen, penalty=rule)
     if len(sample.smooths) > 1 and isinstance(chosen, Series):
         if rule == "sqrt":
             raise SemiparError(
                 'Several curves take penalty="plugin", "cv" or a number, not "sqrt".'
             )
-        recipe = partial(fit_additive, series=chosen, penalty=rule)
-    return Results(design, recipe(sample), recipe)
+        estimator = partial(fit_additive, series=chosen, penalty=rule)
+    return LassoResults(design, estimator(sample), estimator)
 
 
 def heckman(
@@ -143,9 +144,9 @@ def heckman(
         parsed, data, _caller_scope(), cov_type=kind, weights=weights, cluster=cluster
     )
     assert isinstance(sample, SelectedSample)
-    recipe = partial(fit_heckman, method=method)
-    fit = recipe(sample)
-    return HeckmanResults(design, fit.outcome, recipe, fit)
+    estimator = partial(fit_heckman, method=method)
+    fit = estimator(sample)
+    return HeckmanResults(design, fit.outcome, estimator, fit)
 
 
 def additive(
@@ -158,7 +159,7 @@ def additive(
     cov_type: str | None = None,
     cluster: Any = None,
     weights: Any = None,
-) -> Results:
+) -> LassoResults:
     """Fit an additive model, with a confidence interval for every curve.
 
     Parameters
@@ -181,7 +182,7 @@ def additive(
 
     Returns
     -------
-    Results
+    LassoResults
     """
     parsed, kind = parse(formula), _cov_type(cov_type, "HC2")
     rule = check_penalty(penalty, _GROUP_RULES)
@@ -204,12 +205,12 @@ def additive(
             "column with at least 10 distinct values. For a linear model use semipar.plm."
         )
     series = debiased.series if debiased else Spline()
-    recipe = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
-    return Results(design, recipe(sample), recipe)
+    estimator = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
+    return LassoResults(design, estimator(sample), estimator)
 
 
 def _caller_scope() -> Mapping[str, Any]:
-    """The variables of the code that called a front door."""
+    """The variables of the code that called an entry point."""
     frame = sys._getframe(2)
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 

@@ -70,7 +70,7 @@ def test_a_tall_fit_agrees_with_statsmodels(generator, cov_type):
 
 
 @pytest.mark.parametrize(
-    ("door", "formula", "options"),
+    ("entry", "formula", "options"),
     [
         (semipar.plm, "y ~ a + b + lone | s(g)", {"weights": "w"}),
         (semipar.plm, "y ~ a + b | s(g)", {"cluster": "firm"}),
@@ -80,12 +80,12 @@ def test_a_tall_fit_agrees_with_statsmodels(generator, cov_type):
         (semipar.heckman, "y ~ a + b | select(d ~ a + b + z)", {"weights": "w"}),
     ],
 )
-def test_parts_give_the_result_of_the_whole(generator, monkeypatch, door, formula, options):
+def test_parts_give_the_result_of_the_whole(generator, monkeypatch, entry, formula, options):
     data = tall(generator, 20_000).assign(lone=np.arange(20_000) == 7)
     found = []
     for size in (2**40, 1):
         monkeypatch.setattr(passes, "_PART", size)
-        result = door(formula, data, **options)
+        result = entry(formula, data, **options)
         found.append((result.conf_int(), result.predict(data), str(result)))
     np.testing.assert_allclose(found[1][0], found[0][0], rtol=1e-8)
     np.testing.assert_allclose(found[1][1], found[0][1], atol=1e-8)

@@ -19,7 +19,7 @@ _LIGHT, _SERIES_TERMS = 0.1, 10
 
 @dataclass(frozen=True, eq=False)
 class Clustered(Robust):
-    """A cluster-robust covariance. HC2 is that of Bell and McCaffrey (2002)."""
+    """A cluster-robust covariance. HC2 is the CR2 of Bell and McCaffrey (2002)."""
 
     #: Each row's cluster, numbered from zero, and the column that they came from.
     clusters: Array

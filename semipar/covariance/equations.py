@@ -1,6 +1,6 @@
 """What an estimator says about itself, so that any covariance can be computed for it."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 #: The rows of an equation that uses the whole sample.
 ALL_ROWS = slice(None)
+#: The block of a first step's coefficients.
+FIRST_STEP = "first step"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class EstimatingEquations:
     #: That of the whole sample.
     covariance: "Covariance"
     #: Where each named block of coefficients is.
-    blocks: Mapping[Hashable, slice] = field(default_factory=dict)
+    blocks: Mapping[str, slice] = field(default_factory=dict)
     #: Whether tests refer to the normal distribution unless the covariance has its own rule.
     asymptotic: bool = False
     #: The scores' covariance under the model, if it does not follow from their ``model_sd``.
@@ -86,7 +88,7 @@ class EstimatingEquations:
 
     def estimates(self) -> "Estimates":
         """The coefficients with their covariance."""
-        return self.covariance.estimates(self)
+        return replace(self.covariance.estimates(self), blocks=self.blocks)
 
     def separate(self, position: int) -> "Estimates":
         """One coefficient, in the form that stacks with those of other fits on the sample."""
@@ -125,6 +127,7 @@ class EstimatingEquations:
             bread=np.block([[self.bread, link], [zeros, earlier.bread]]),
             scores=(replace(own, rows=first.rows), *earlier.scores),
             covariance=earlier.covariance,
+            blocks={**self.blocks, FIRST_STEP: slice(len(self.coef), None)},
         )
 
 

@@ -1,7 +1,7 @@
 """Estimates with their joint uncertainty, and Wald tests on them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -98,6 +98,7 @@ class Estimates:
     most_df: Array | float
     #: ``None`` under a classical covariance.
     influence: Influence | SeparateFits | None = None
+    blocks: Mapping[str, slice] = field(default_factory=dict)
 
     @classmethod
     def stack(cls, parts: Sequence["Estimates"]) -> "Estimates":
@@ -163,8 +164,14 @@ class Estimates:
         )
         return Estimates(self.coef[positions], self.root[positions], df, influence)
 
+    def block(self, *names: str) -> "Estimates":
+        """The estimates of some named blocks."""
+        return self.take(np.concatenate([np.arange(len(self.coef))[self.blocks[n]] for n in names]))
+
     def combine(self, weights: Array) -> "Estimates":
-        """Linear combinations, one for each row of weights."""
+        """Linear combinations, one for each row of weights, which may leave out the last ones."""
+        if weights.shape[1] < len(self.coef):
+            return self.take(slice(weights.shape[1])).combine(weights)
         df = self.most_df
         if isinstance(df, np.ndarray):
             df = np.where(weights != 0, df, np.inf).min(axis=1)
@@ -174,18 +181,14 @@ class Estimates:
         return Estimates(weights @ self.coef, weights @ self.root, df, influence)
 
     def errors_at(self, weights: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
-        """Standard errors and own degrees of freedom of many combinations, made a part at a time.
-
-        A combination may leave out the last estimates.
-        """
+        """Standard errors and own degrees of freedom of many combinations, in parts."""
         se, df = np.empty((2, count))
         hat = self.influence.hat.condensed if isinstance(self.influence, Influence) else None
 
         def fill(part: slice) -> None:
             rows = weights(part)
-            used = self.take(slice(rows.shape[1]))
             for some in chunks(len(rows), _AT_ONCE):
-                found = used.combine(rows[some])
+                found = self.combine(rows[some])
                 se[part][some], df[part][some] = found.se, found.most_df
                 if hat and found.influence:
                     df[part][some] = found._own_df(found.influence.loading, hat, exact=False)

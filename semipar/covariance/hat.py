@@ -17,8 +17,8 @@ from semipar.arrays import Array, chunks, ratio, row_norms
 EXACT_FIT = 1e-8
 #: For curves and predictions, only so many units of most leverage are told apart.
 INFLUENTIAL_UNITS = 1000
-#: Where a bound on 1/df is this sharp, it lengthens an interval by at most 0.13%.
-_SHARP_BOUND = 1e-3
+#: Where a bound on 1/df is this sharp, it lengthens an interval by at most 0.4%.
+_SHARP_BOUND = 3e-3
 #: The products that one estimate's exact degrees of freedom may cost: a few milliseconds.
 _AFFORDABLE = 2e8
 #: The side of the largest square matrix that is formed.

@@ -105,7 +105,10 @@ class Robust(Covariance):
         )
 
     def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
-        """One pass over the rows, which never needs all the regressors at once."""
+        """One pass over the rows, which never needs all the regressors at once.
+
+        Single precision would be a fifth faster, but would cost digits.
+        """
         errors = [each.resid * self._factor(each) for each in scores]
         leverages = [np.empty(len(each.resid)) for each in scores]
 

@@ -1,77 +1,75 @@
 """The sparse additive model: a group Lasso selects curves, and least squares refits them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress
+from math import inf
 
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.controls.curves import GroupSelection, build_blocks
 from semipar.errors import IdentificationError
 from semipar.estimators.debiased import Debiased, DebiasedCurves
-from semipar.estimators.fit import Fit
-from semipar.estimators.plm import check_smoother, refit_for_curve, refitted
-from semipar.estimators.screening import full_regression, screen, screen_wide
-from semipar.inference.group_selection import GroupSelection, build_blocks
-from semipar.inference.series_model import Layout, SeriesRegression, first_basis
+from semipar.estimators.fit import Fit, Penalised
+from semipar.estimators.plm import check_smoother
+from semipar.estimators.refit import refit, refit_for_curve
+from semipar.estimators.screening import FITTABLE_SHARE, full_regression, screen, screen_wide
+from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.groups import GroupFit, group_lasso, plugin_group_lasso, relative_levels
 from semipar.penalty.rules import FOLDS, LassoFit, Path, Penalty, cross_validate
 from semipar.sample import Sample
-from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series, usual_size
 from semipar.solvers.blocks import Blocks
+from semipar.terms.layout import LINEAR, Layout
+from semipar.terms.smooth import SeriesTerm
 
 #: The share of the rule's level at which the debiased estimator's intervals cover.
 _DEBIASED_SHARE = 0.3
+#: Without a penalty, a model of up to so many curves needs so many rows for each column.
+_ROWS_PER_COLUMN = {5: 2, 10: 4, inf: 20}
+#: Linear terms are safer left unpenalised while there are so many rows for each.
+_ROWS_PER_FREE_COLUMN = 10
 
 
 def fit_additive(
-    sample: Sample,
-    series: Series,
-    penalty: Penalty,
-    debiased: Debiased | None = None,
+    sample: Sample, series: Series, penalty: Penalty, debiased: Debiased | None = None
 ) -> Fit:
     """Fit all curves by least squares if the rows allow it, and else select among them."""
     check_smoother(sample, series)
-    sample = screen(sample)
-    size = debiased.nuisance_df if debiased else None
-    bases = {smooth.place: first_basis(smooth, series, size) for smooth in sample.smooths}
+    sample, size = screen(sample), debiased.nuisance_df if debiased else None
+    curves = {key: smooth.expanded(series, size) for key, smooth in sample.smooths.items()}
     if penalty == "auto":
-        columns = sample.linear.count + sum(basis.size for basis in bases.values())
-        roomy = columns <= sample.size / (2 if len(bases) <= 5 else 4 if len(bases) <= 10 else 20)
-        penalty = None if roomy and not debiased else "plugin"
+        columns = sample.linear.count + sum(term.size for term in curves.values())
+        needed = next(rows for most, rows in _ROWS_PER_COLUMN.items() if len(curves) <= most)
+        penalty = None if needed * columns <= sample.size and not debiased else "plugin"
     if penalty is None:
-        return refitted(full_regression(sample, bases).grown(series), series, None)
+        return refit(full_regression(sample, curves).grown(series), series)
 
-    sample = screen_wide(sample, bases)
-    bases = {place: bases[place] for place in sample.indexes}
-    # Fixed effects are not sparse, and a few linear terms are safer left unpenalised.
-    free = sample.linear.unpenalised
-    free |= np.count_nonzero(~free) <= sample.size / 10
-    focused = {s.place: bases[s.place] for s in sample.smooths if s.focus and not debiased}
+    sample = screen_wide(sample, curves)
+    curves, free = {key: curves[key] for key in sample.smooths}, sample.linear.unpenalised
+    free |= _ROWS_PER_FREE_COLUMN * np.count_nonzero(~free) <= sample.size
+    focused = {key: term for key, term in curves.items() if term.smooth.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
-    blocks, target = build_blocks(sample, bases, fixed.regression), fixed.regression.resid
+    blocks, target = build_blocks(sample, curves, fixed.regression), fixed.regression.resid
     plugin = plugin_group_lasso(blocks, target)
-    lasso, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
+    groups, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
+    kept = tuple(compress(curves, groups.active))
+    slopes = _linear_lasso(sample, list(curves.values()), fixed, blocks, groups)
+    lasso = LassoFit(
+        penalty if isinstance(penalty, str) else "fixed", groups.level, slopes, path, kept
+    )
 
-    outcome, size = _refit(sample, series, bases, fixed.layout, plugin.active)
+    outcome, size = _post_lasso(sample, series, fixed.layout, plugin.active)
     shared = None if focused or free.any() else blocks
-    selection = GroupSelection(sample, series, bases, outcome.layout, size, shared)
-    if lasso is not plugin and not debiased:
-        outcome = _refit(sample, series, bases, fixed.layout, lasso.active)[0]
-    rule = penalty if isinstance(penalty, str) else "fixed"
-    places = tuple(np.array(list(bases))[lasso.active[: len(bases)]].tolist())
-    slopes = _linear_lasso(sample, bases, fixed, blocks, lasso)
-    curves = (
-        DebiasedCurves(debiased, selection, fixed.layout, blocks, lasso).curve if debiased else None
-    )
-    return replace(
-        refitted(outcome, series, None),
-        coefficients=selection,
-        with_controls=partial(refit_for_curve, selection.regression, series, None),
-        debiased=curves,
-        lasso=LassoFit(rule, lasso.level, slopes, path, places),
-    )
+    controls = GroupSelection(sample, series, curves, outcome.layout, size, shared)
+    penalised = Penalised(lasso, partial(refit_for_curve, controls.regression, series, None))
+    if debiased:
+        refits = DebiasedCurves(debiased, controls, fixed.layout, blocks, groups).refit
+        penalised = Penalised(lasso, refits, f"debiased curves; else {penalised.inference}")
+    elif groups is not plugin:
+        outcome = _post_lasso(sample, series, fixed.layout, groups.active)[0]
+    return replace(refit(outcome, series), coefficients=controls, penalised=penalised)
 
 
 def _by_rule(
@@ -88,27 +86,26 @@ def _by_rule(
         return group_lasso(blocks, target, _DEBIASED_SHARE * plugin.level), None
     if penalty == "plugin":
         return plugin, None
-    keys = target, *(smooth.index for smooth in sample.smooths[:20])
+    keys = target, *(smooth.index for smooth in [*sample.smooths.values()][:20])
     solver, folds = blocks.solver(), sample.covariance.folds(FOLDS, *keys)
     path = cross_validate(solver, target, relative_levels(blocks), folds, sparse=not debiased)
     best = group_lasso(blocks, target, float(path.levels[path.best]), path.coef[path.best])
     return best, replace(path, coef=solver.group_norms(path.coef))
 
 
-def _refit(
-    sample: Sample, series: Series, bases: Mapping[int, Basis], fixed: Layout, active: Array
+def _post_lasso(
+    sample: Sample, series: Series, fixed: Layout, active: Array
 ) -> tuple[SeriesRegression, int]:
     """Least squares on the selected terms, with the curves' common size chosen by GCV."""
-    places = [place for at, place in enumerate(bases) if active[at] or place in fixed.bases]
-    support = np.union1d(fixed.support, np.flatnonzero(active[len(bases) :]))
+    smooths = [
+        s for at, s in enumerate(sample.smooths.values()) if active[at] or s.key in fixed.curves
+    ]
+    support = np.union1d(fixed.support, np.flatnonzero(active[len(sample.smooths) :]))
     usual, best = usual_size(sample.size), None
     for size in sorted({3, 4, 5, (usual + 5) // 2, usual, usual + 2}):
-        sized = {
-            smooth.place: first_basis(smooth, series, size * (2 * smooth.index.shape[1] - 1))
-            for smooth in map(sample.smooth, places)
-        }
+        sized = {s.key: s.expanded(series, size * (2 * len(s.variables) - 1)) for s in smooths}
         layout = Layout(sized, support)
-        if layout.linear.stop + usual >= 0.9 * sample.size:
+        if layout.size + usual >= FITTABLE_SHARE * sample.size:
             break
         fit = SeriesRegression.on_independent(sample, layout)
         score = fit.regression.residual_squares / fit.regression.df_resid**2
@@ -116,7 +113,7 @@ def _refit(
             best = score, fit, size
     if best is None:
         raise IdentificationError(
-            f"The group Lasso keeps {len(places):,} curves and {len(support):,} columns, which "
+            f"The group Lasso keeps {len(smooths):,} curves and {len(support):,} columns, which "
             f"{sample.size:,} rows cannot refit. Use a larger penalty, or fewer terms."
         )
     return best[1].grown(series, lean=1.0), best[2]
@@ -124,7 +121,7 @@ def _refit(
 
 def _linear_lasso(
     sample: Sample,
-    bases: Mapping[int, Basis],
+    curves: list[SeriesTerm],
     fixed: SeriesRegression,
     blocks: Blocks,
     lasso: GroupFit,
@@ -132,21 +129,21 @@ def _linear_lasso(
     """The group Lasso's coefficients of the linear columns, in their own units."""
     if not sample.linear.count:
         return np.empty(0)
-    coef, rest, places = np.zeros(sample.linear.count), sample.response.copy(), list(bases)
+    coef, rest = np.zeros(sample.linear.count), sample.response.copy()
     for group in np.flatnonzero(lasso.active).tolist():
         # A block is what the unpenalised terms leave of its columns, turned; undo the turn.
-        if group < len(places):
-            columns = bases[places[group]](sample.indexes[places[group]])
+        if group < len(curves):
+            columns = curves[group].basis(curves[group].smooth.index)
         else:
-            columns = sample.linear.matrix[:, [group - len(places)]]
+            columns = sample.linear.matrix[:, [group - len(curves)]]
         left = fixed.regression.residualise(
             (columns - columns.mean(axis=0)).T * sample.root_weights
         )
         own = blocks.mask(group)
         found = np.linalg.lstsq(left.T, lasso.coef[own] @ blocks.columns[own], rcond=1e-7)[0]
         rest -= columns @ found
-        if group >= len(places):
-            coef[group - len(places)] = found[0]
+        if group >= len(curves):
+            coef[group - len(curves)] = found[0]
     unpenalised = SeriesRegression(replace(sample, response=rest), fixed.layout)
-    coef[fixed.layout.support] = unpenalised.regression.coef[fixed.layout.linear]
+    coef[fixed.layout.support] = unpenalised.coef(LINEAR)
     return coef

@@ -1,29 +1,19 @@
 """Plain least squares, which the summary shows beside the estimates."""
 
-import numpy as np
-
-from semipar.arrays import Array
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit
-from semipar.sample import SELECTION_INDEX
 from semipar.solvers.least_squares import Regression
+from semipar.terms.linear import INTERCEPT
 
 
-def plain_least_squares(fit: Fit) -> Array | None:
-    """The columns' coefficients and then the intercept, with curves as lines and no selection.
-
-    ``None`` where least squares does not exist.
-    """
+def plain_least_squares(fit: Fit) -> dict[str, float] | None:
+    """The coefficients with curves as lines and no selection; ``None`` if they do not exist."""
     sample, linear = fit.sample, fit.sample.linear
-    lines = [smooth.index for smooth in sample.smooths if smooth.place != SELECTION_INDEX]
+    columns = [*(smooth.index for smooth in sample.own_smooths.values()), linear.matrix]
     try:
         coef = Regression(
-            [*lines, linear.matrix],
-            sample.response,
-            sample.weights,
-            linear.intercept,
-            fit.linear_products,
+            columns, sample.response, sample.weights, linear.intercept, fit.linear_products
         ).coef
     except IdentificationError:
         return None
-    return np.append(coef[len(coef) - linear.count :], coef[:1])
+    return {INTERCEPT: coef[0], **dict(zip(linear.names[::-1], coef[::-1], strict=False))}

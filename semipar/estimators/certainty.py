@@ -8,7 +8,8 @@ from semipar.arrays import Array
 from semipar.covariance.equations import ALL_ROWS
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.screening import screen
-from semipar.sample import Regressors, Sample
+from semipar.sample import Sample
+from semipar.terms.linear import Regressors
 
 #: The index that stands for infinity: its probability is within 1e-15 of one.
 CERTAIN_INDEX = 8.0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from semipar.arrays import Array, row_norms
+from semipar.controls.curves import GroupSelection
 from semipar.covariance.equations import Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import (
@@ -14,18 +15,21 @@ from semipar.errors import (
     check_count,
     check_positive,
 )
+from semipar.estimators.fit import Fit
+from semipar.estimators.refit import refit
 from semipar.inference.curves import SeriesCurve
-from semipar.inference.group_selection import GroupSelection
-from semipar.inference.series_model import Layout, SeriesRegression, first_basis
+from semipar.inference.fitted_curve import FittedCurve, estimate_of
+from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.groups import GroupFit, noise_levels, relative_levels
 from semipar.penalty.rules import orthonormal_on
-from semipar.sample import Smooth
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.linear import LinearSmoother
 from semipar.smoothers.series import Series, Spline
 from semipar.solvers.blocks import Blocks
 from semipar.solvers.lasso import NODEWISE_TOLERANCE, Lasso
 from semipar.solvers.least_squares import Regression
+from semipar.terms.layout import Layout
+from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: The share of the noise level at which the nodewise Lassos give intervals that cover.
 _NODEWISE_SHARE = 0.2
@@ -40,7 +44,7 @@ class Debiased:
     Parameters
     ----------
     basis : {"bspline", "legendre"}
-        Cubic B-splines, or piecewise Legendre polynomials as in the slides.
+        Cubic B-splines, or piecewise Legendre polynomials as in the authors' simulations.
     degree : int
         The degree of the pieces.
     df : int, optional
@@ -51,10 +55,11 @@ class Debiased:
         What smooths the presmoother's fit: a coarser series, ``Kernel(degree=0)`` for
         Nadaraya-Watson, ``Kernel()`` for local linear, or ``None`` for the presmoother alone.
     nodewise_penalty : {"plugin", "cv"} or float
-        The slides' eta. A number applies to the centred basis functions as they are. Their lambda
+        The authors' eta. A number applies to the centred basis functions as they are. Their lambda
         is the ``penalty`` of :func:`semipar.additive`.
     variance : {"corrected", "slides"}
-        The slides' variance treats the other curves' estimates as fixed, and covers too little.
+        ``"slides"`` is the authors', which treats the other curves' estimates as fixed, and
+        covers too little.
     """
 
     basis: str = "bspline"
@@ -87,6 +92,15 @@ class Debiased:
 
 
 @dataclass(frozen=True, eq=False)
+class _DebiasedCurve(FittedCurve):
+    debiased: SeriesCurve
+
+    @property
+    def errors(self) -> SeriesCurve:
+        return self.debiased
+
+
+@dataclass(frozen=True, eq=False)
 class DebiasedCurves:
     """Curves from the group Lasso's partial residuals, with nodewise ones as instruments."""
 
@@ -97,14 +111,20 @@ class DebiasedCurves:
     blocks: Blocks
     lasso: GroupFit
 
-    def curve(self, place: int) -> SeriesCurve:
+    def refit(self, key: str) -> Fit:
+        """The fit on a curve's controls, which tests it, with the debiased curve in its place."""
+        companion = self.selection.regression(key)
+        fit, curve = refit(companion, self.selection.series), self._curve(key, companion)
+        estimate = estimate_of(curve, fit.sample.weights)
+        return replace(fit, curves={key: _DebiasedCurve(estimate, fit.curves[key].series, curve)})
+
+    def _curve(self, key: str, companion: SeriesRegression) -> SeriesCurve:
         """Presmooth one curve, and resmooth it."""
         sample, covariance = self.selection.sample, self.selection.sample.covariance
-        smooth, group = sample.smooth(place), list(self.selection.bases).index(place)
-        companion = self.selection.regression(place)
-        size = self.options.df or min(2 * companion.layout.bases[place].size, sample.size // 3 + 1)
+        smooth, group = sample.smooths[key], list(sample.smooths).index(key)
+        size = self.options.df or min(2 * companion.layout.curves[key].size, sample.size // 3 + 1)
         series = Series(self.options.basis, self.options.degree, self.options.df)
-        basis = first_basis(replace(smooth, df=None), series, size)
+        basis = replace(smooth, df=None).expanded(series, size).basis
         values = basis(smooth.index)
         controls = SeriesRegression(sample, self.fixed).regression
         own = controls.residualise(values.T * sample.root_weights)
@@ -130,8 +150,9 @@ class DebiasedCurves:
         )
         eta = np.where(np.isfinite(penalties), penalties, 0).max(axis=1).mean()
         tuning = f"presmoothed on {basis.size} df at eta = {eta:.3g}"
-        centre = values.mean(axis=0)
-        presmoothed = SeriesCurve(basis, centre, estimates, smooth.index, tuning=tuning)
+        presmoothed = SeriesCurve(
+            SeriesTerm(smooth, basis, values.mean(axis=0)), estimates, tuning=tuning
+        )
         return self._resmoothed(smooth, presmoothed, values, companion.resid)
 
     def _nodewise_penalties(self, own: Array, group: int) -> Array:
@@ -150,7 +171,9 @@ class DebiasedCurves:
     def _best_share(self, own: Array, penalties: Array) -> float:
         """The one multiple of the noise level that predicts held-out rows best."""
         sample = self.selection.sample
-        folds = sample.covariance.folds(_NODEWISE_FOLDS, sample.response, sample.smooths[0].index)
+        folds = sample.covariance.folds(
+            _NODEWISE_FOLDS, sample.response, next(iter(sample.smooths.values())).index
+        )
         errors = np.zeros(len(_NODEWISE_GRID))
         for fold in np.unique(folds):
             held, coef = folds == fold, None
@@ -196,5 +219,7 @@ class DebiasedCurves:
             fit = smoother.fit_curve(index, noisy, weights)
             basis, operator = fit.binned.grid, fit.operator @ (fit.binned.gather @ values)
             edf, tuning = float(fit.edf[0] - 1), fit.tuning[0]
-        estimates, centre = curve.estimates.combine(operator), basis(index).mean(axis=0)
-        return SeriesCurve(basis, centre, estimates, index, edf, f"{curve.tuning}, then {tuning}")
+        term = SeriesTerm(smooth, basis, basis(index).mean(axis=0))
+        return SeriesCurve(
+            term, curve.estimates.combine(operator), edf, f"{curve.tuning}, then {tuning}"
+        )

@@ -9,11 +9,12 @@ from semipar.covariance.estimates import Test
 from semipar.errors import IdentificationError
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.inference.series_model import Layout, SeriesRegression
-from semipar.sample import SELECTION_INDEX
+from semipar.families.probit import mills
+from semipar.inference.series_model import SeriesRegression
 from semipar.smoothers.bases import Mills
 from semipar.solvers.least_squares import Regression
-from semipar.solvers.probit import mills
+from semipar.terms.layout import Layout
+from semipar.terms.smooth import SELECTION_BIAS, SeriesTerm
 
 
 @dataclass(frozen=True)
@@ -58,20 +59,21 @@ class Diagnostics:
 
 def diagnose(fit: SelectionFit) -> Diagnostics:
     """Compute the diagnostics."""
-    probit, outcome = fit.step.probit, fit.outcome.for_curve(SELECTION_INDEX)
+    probit, outcome = fit.step.probit, fit.outcome.for_curve(SELECTION_BIAS)
     chosen = probit.sample.response == 1
     inside, outside = probit.index[chosen], probit.index[~chosen]
     excluded = probit.layout.intercept + np.flatnonzero(np.isin(probit.names, fit.excluded))
     sample = outcome.sample
     ratio = mills(probit.index[fit.step.observed])
-    others = _without_index(outcome.refit.layout)
-    explained = Regression(
-        others.blocks(sample.linear.matrix, sample.indexes), ratio, sample.weights, others.intercept
+    others = replace(
+        outcome.layout,
+        curves={k: t for k, t in outcome.layout.curves.items() if k != SELECTION_BIAS},
     )
+    explained = Regression(others.columns(sample.inputs), ratio, sample.weights, others.intercept)
     wald = likelihood_ratio = None
     if isinstance(fit, HeckmanFit) and fit.maxima:
         # On the scale of atanh rho, where the estimate is nearer to normal.
-        se = fit.maxima[0].estimates.se[-1] / (1 - fit.rho**2)
+        se = fit.maxima[0].estimates.block("rho").se.item() / (1 - fit.rho**2)
         wald = Test.of_wald((np.arctanh(fit.rho) / se) ** 2, 1, probit.sample.covariance.df(np.inf))
         if probit.sample.covariance.kind == "nonrobust":
             likelihood_ratio = Test.of_wald(
@@ -92,22 +94,18 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
     )
 
 
-def _without_index(layout: Layout) -> Layout:
-    bases = {place: basis for place, basis in layout.bases.items() if place != SELECTION_INDEX}
-    return replace(layout, bases=bases)
-
-
 def _no_selection(fit: SelectionFit) -> Test:
     if isinstance(fit, HeckmanFit):
-        return fit.outcome.refit.curve(SELECTION_INDEX).estimates.test()
-    return fit.outcome.tested_curve(SELECTION_INDEX).test("zero")
+        return fit.outcome.curve(SELECTION_BIAS).series.estimates.test()
+    return fit.outcome.curve(SELECTION_BIAS).series.test("zero")
 
 
 def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     """Test a parabola in the probability of selection, added to the Mills ratio."""
     step = fit.step
     sample = step.with_index(fit.outcome.sample)
-    layout = replace(others, bases={**others.bases, SELECTION_INDEX: Mills(3)})
+    bias = SeriesTerm(sample.smooths[SELECTION_BIAS], Mills(3))
+    layout = replace(others, curves={**others.curves, SELECTION_BIAS: bias})
     try:
         regression = SeriesRegression(sample, layout)
     except IdentificationError:
@@ -115,5 +113,5 @@ def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     # Selection makes the errors heteroskedastic, so the test is always robust.
     equations = regression.equations(step.carried_into(regression))
     covariance = Robust("HC2") if sample.covariance.kind == "nonrobust" else equations.covariance
-    model = regression.model_of(covariance.estimates(equations))
-    return model.curve(SELECTION_INDEX).estimates.take(slice(1, 3)).test()
+    model = regression.model(replace(equations, covariance=covariance))
+    return model.curve(SELECTION_BIAS).estimates.take(slice(1, None)).test()

@@ -1,128 +1,90 @@
-"""The record that every estimator returns."""
+"""The record that every estimator returns, and its parts."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates
-from semipar.inference.curves import SeriesCurve
+from semipar.inference.fitted_curve import CurveEstimate, FittedCurve, estimate_of
 from semipar.inference.series_model import SeriesModel
-from semipar.inference.smoothed import SmoothedCurve
 from semipar.penalty.rules import LassoFit
-from semipar.sample import Sample, Smooth
-from semipar.smoothers.bases import Basis
-from semipar.smoothers.shapes import impose_shape
+from semipar.sample import Sample
+from semipar.terms.layout import LINEAR, Inputs, Layout
+from semipar.terms.linear import INTERCEPT
 
 
 class CoefficientSource(Protocol):
-    """Gives valid estimates of linear coefficients, on demand."""
+    """Gives valid estimates of coefficients, on demand."""
 
-    def estimates(self, columns: Array) -> Estimates:
-        """The coefficients of some columns; -1 stands for the intercept."""
+    def estimates(self, names: Sequence[str]) -> Estimates:
+        """The coefficients with these names."""
 
 
-@dataclass(frozen=True, eq=False)
-class Known:
-    """Estimates that are all at hand: the columns' in order, and last the intercept's."""
+class JointModel(Protocol):
+    """The columns that predictions are linear in, and their coefficients' joint estimates."""
 
-    all: Estimates
+    @property
+    def layout(self) -> Layout:
+        """The columns."""
 
-    @classmethod
-    def of(cls, model: SeriesModel, *extra: int) -> "Known":
-        """The coefficients of a regression on all the linear columns, and any at ``extra``."""
-        linear = model.layout.linear
-        positions = [*range(linear.start, linear.stop), *extra, *[0] * model.layout.intercept]
-        return cls(model.estimates.take(np.array(positions, dtype=np.intp)))
-
-    def estimates(self, columns: Array) -> Estimates:
-        """The coefficients of some columns; -1 stands for the intercept."""
-        return self.all.take(columns)
+    @property
+    def estimates(self) -> Estimates:
+        """Their coefficients, followed by those of any first step."""
 
 
 @dataclass(frozen=True, eq=False)
-class CurveEstimate:
-    """A fitted curve, with any shape imposed, less its mean over the sample."""
+class JointCoefficients:
+    """Coefficients that were estimated together."""
 
-    smooth: Smooth
-    uncentred: Callable[[Array], Array]
-    mean: float
-    edf: float
-    tuning: str
+    joint: Estimates
+    positions: Mapping[str, int]
 
     @classmethod
-    def shaped(
-        cls,
-        sample: Sample,
-        place: int,
-        function: Callable[[Array], Array],
-        edf: float,
-        tuning: str,
-        basis: Basis | None = None,
-    ) -> "CurveEstimate":
-        """Impose the curve's shape on an unrestricted fit, and centre it."""
-        smooth = sample.smooth(place)
-        if smooth.shape:
-            values = function(smooth.index).ravel()
-            function, dimension = impose_shape(
-                smooth.index, values, sample.weights, smooth.shape, basis
-            )
-            edf, tuning = min(edf, dimension - 1.0), f"{tuning}; {' and '.join(smooth.shape)}"
-        return cls(smooth, function, float(function(smooth.index).mean()), edf, tuning)
+    def of(cls, sample: Sample, joint: Estimates, **blocks: str) -> "JointCoefficients":
+        """The intercept and the linear columns; and blocks of one coefficient, by new names."""
+        names = sample.linear.names
+        positions = {name: at for at, name in enumerate(names, joint.blocks[LINEAR].start)}
+        singles = {INTERCEPT: INTERCEPT, **blocks}.items()
+        return cls(joint, positions | {name: joint.blocks[key].start for name, key in singles})
 
-    @classmethod
-    def of(cls, sample: Sample, place: int, curve: SeriesCurve) -> "CurveEstimate":
-        """The estimate that goes with a series curve."""
-        size = curve.basis.size
-        edf, tuning = curve.edf or float(size), curve.tuning or f"{size} df"
-        if sample.smooth(place).shape:
-            return cls.shaped(sample, place, curve.function, edf, tuning, curve.basis)
-        return cls(sample.smooth(place), curve.function, 0.0, edf, tuning)
-
-    def __call__(self, index: Array) -> Array:
-        """The curve at an index. Across a wide gap in the data it is a straight line."""
-        values = self.uncentred(index).ravel() - self.mean
-        for ends in self.smooth.gaps:
-            inside = (index[:, 0] > ends[0]) & (index[:, 0] < ends[1])
-            at_ends = self.uncentred(ends[:, None]).ravel() - self.mean
-            values[inside] = np.interp(index[inside, 0], ends, at_ends)
-        return values
+    def estimates(self, names: Sequence[str]) -> Estimates:
+        """The coefficients with these names."""
+        return self.joint.take(np.array([self.positions[name] for name in names], dtype=np.intp))
 
 
 @dataclass(frozen=True, eq=False)
-class Surface:
-    """The fitted regression function, from which predictions come."""
+class Predictor:
+    """The fitted regression function."""
 
     level: float
-    curves: Mapping[int, CurveEstimate]
+    curves: Mapping[str, CurveEstimate]
     support: Array
     slopes: Array
 
-    @classmethod
-    def of(cls, sample: Sample, model: SeriesModel) -> "Surface":
-        """The surface of a series regression."""
-        layout, coef = model.layout, model.estimates.coef
-        curves = {
-            place: CurveEstimate.of(sample, place, model.curve(place)) for place in layout.bases
-        }
-        level = coef[0] if layout.intercept else 0.0
-        for place, at in layout.slices.items():
-            level += model.centres[place] @ coef[at] + curves[place].mean
-        return cls(float(level), curves, layout.support, coef[layout.linear])
-
     def linear_part(self, matrix: Array) -> Array:
         """The linear columns' contribution."""
-        coef = np.zeros(matrix.shape[1])
-        coef[self.support] = self.slopes
-        return matrix @ coef
+        return matrix @ np.bincount(self.support, self.slopes, matrix.shape[1])
 
-    def __call__(self, matrix: Array, indexes: Mapping[int, Array]) -> Array:
+    def __call__(self, inputs: Inputs) -> Array:
         """The regression function at some rows."""
-        curves = sum(curve(indexes[place]) for place, curve in self.curves.items())
-        return self.level + self.linear_part(matrix) + curves
+        curves = sum(curve(inputs.indexes[key]) for key, curve in self.curves.items())
+        return self.level + self.linear_part(inputs.matrix) + curves
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised:
+    """What a fit has after a Lasso."""
+
+    lasso: LassoFit
+    #: Makes the unpenalised fit, on one curve's own controls, that this curve is read from.
+    refit: Callable[[str], "Fit"]
+    #: How the intervals are made, in the summary's words.
+    inference: str = "double selection with plug-in penalties"
+    refits: dict[str, "Fit"] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,81 +93,68 @@ class Fit:
 
     #: Without the terms that could not be estimated.
     sample: Sample
-    surface: Surface
+    predictor: Predictor
     resid: Array
-    #: Least squares on the surface's terms, with series for its curves.
-    refit: SeriesModel
+    joint: JointModel
+    #: The names of the coefficients that it reports. An unknown curve absorbs the intercept.
+    names: tuple[str, ...]
     coefficients: CoefficientSource
-    #: The curve, where a smoother other than a series fitted it.
-    smoothed: SmoothedCurve | None = None
-    #: After a Lasso: makes the unpenalised fit, on a curve's own controls, that it is read from.
-    with_controls: Callable[[int], "Fit"] | None = None
-    #: Replaces the curves' estimates and intervals, but not their tests.
-    debiased: Callable[[int], SeriesCurve] | None = None
-    lasso: LassoFit | None = None
-    smoother: str = ""
-    #: Whether the curve is a known function, and the names of its coefficients that are reported.
-    parametric: bool = False
-    extra: tuple[str, ...] = ()
+    #: Those of the predictor.
+    curves: Mapping[str, FittedCurve]
+    smoother: str
+    penalised: Penalised | None = None
     #: The inner products of all the linear columns and the outcome, if the fit needed them.
     linear_products: Array | None = None
-    _cache: dict[tuple[str, int], Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of_series(cls, sample: Sample, model: SeriesModel, resid: Array, smoother: str) -> "Fit":
+        """The fit of a series regression, given its residuals before any shape is imposed."""
+        layout, coef = model.layout, model.estimates.coef
+        series = {key: model.curve(key) for key in layout.curves}
+        curves = {key: FittedCurve(estimate_of(s, sample.weights), s) for key, s in series.items()}
+        level = coef[layout.blocks[INTERCEPT]].sum()
+        for key, term in layout.curves.items():
+            level += term.centre @ coef[layout.blocks[key]] + curves[key].estimate.mean
+        estimates = {key: curve.estimate for key, curve in curves.items()}
+        predictor = Predictor(float(level), estimates, layout.support, coef[layout.blocks[LINEAR]])
+        if any(smooth.shape for smooth in sample.smooths.values()):
+            resid = sample.response - predictor(sample.inputs)
+        names = (INTERCEPT,) * (layout.intercept and not sample.smooths) + sample.linear.names
+        coefficients = JointCoefficients.of(sample, model.estimates)
+        return cls(sample, predictor, resid, model, names, coefficients, curves, smoother)
+
+    @property
+    def lasso(self) -> LassoFit | None:
+        """The Lasso, if there was one."""
+        return self.penalised.lasso if self.penalised else None
 
     @cached_property
-    def columns(self) -> dict[str, int]:
-        """Each coefficient's name and number. An unknown curve absorbs the intercept."""
-        linear = self.sample.linear
-        has_level = linear.intercept and (self.parametric or not self.sample.smooths)
-        return ({"Intercept": -1} if has_level else {}) | {
-            name: at for at, name in enumerate((*linear.names, *self.extra))
-        }
-
-    def estimates(self, columns: Array) -> Estimates:
-        """The coefficients with these numbers."""
-        if not len(columns):
-            return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
-        return self.coefficients.estimates(columns)
-
-    @property
-    def has_curve_errors(self) -> bool:
-        """Whether the smoother's curve has intervals."""
-        return self.smoothed is None or self.smoothed.has_errors
-
-    @property
-    def joint(self) -> SeriesModel:
-        """The joint uncertainty of everything in the surface."""
-        return self.smoothed.model if self.smoothed else self.refit
+    def layout(self) -> Layout:
+        """The predictor's terms, with series for its curves."""
+        curves = {key: curve.series.term for key, curve in self.curves.items()}
+        return Layout(curves, self.predictor.support, self.sample.linear.intercept)
 
     @property
     def df_resid(self) -> float:
-        """Rows less the degrees of freedom of the surface."""
+        """Rows less the degrees of freedom of the predictor."""
         # A cross-fitted curve has no degrees of freedom of its own; the spline's stand in.
-        sizes = {place: basis.size for place, basis in self.refit.layout.bases.items()}
-        curves = sum(np.nan_to_num(c.edf, nan=sizes[p]) for p, c in self.surface.curves.items())
-        return self.sample.size - len(self.surface.support) - self.sample.linear.intercept - curves
+        edf = (np.nan_to_num(c.estimate.edf, nan=c.series.term.size) for c in self.curves.values())
+        return self.sample.size - len(self.layout.support) - self.layout.intercept - sum(edf)
 
-    def for_curve(self, place: int) -> "Fit":
-        """The fit whose curve at this place is valid for inference."""
-        return self._once("fit", self.with_controls, place) if self.with_controls else self
+    def estimates(self, names: Sequence[str]) -> Estimates:
+        """The coefficients with these names."""
+        if not names:
+            return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
+        return self.coefficients.estimates(names)
 
-    def tested_curve(self, place: int) -> SeriesCurve:
-        """The unrestricted series estimate of a curve."""
-        return self._once("tested", self.for_curve(place).refit.curve, place)
+    def for_curve(self, key: str) -> "Fit":
+        """The fit in which a curve is valid for inference."""
+        if self.penalised is None:
+            return self
+        if key not in self.penalised.refits:
+            self.penalised.refits[key] = self.penalised.refit(key)
+        return self.penalised.refits[key]
 
-    def curve_errors(self, place: int) -> SeriesCurve:
-        """The curve whose covariance describes ``curve(place)``."""
-        if self.debiased:
-            return self._once("debiased", self.debiased, place)
-        smoothed, tested = self.for_curve(place).smoothed, self.tested_curve(place)
-        return replace(smoothed.model.curve(place), companion=tested) if smoothed else tested
-
-    def curve(self, place: int) -> CurveEstimate:
-        """The reported estimate of a curve."""
-        if self.debiased:
-            return CurveEstimate.of(self.sample, place, self.curve_errors(place))
-        return self.for_curve(place).surface.curves[place]
-
-    def _once(self, kind: str, make: Callable[[int], Any], place: int) -> Any:
-        if (kind, place) not in self._cache:
-            self._cache[kind, place] = make(place)
-        return self._cache[kind, place]
+    def curve(self, key: str) -> FittedCurve:
+        """A curve as it is reported."""
+        return self.for_curve(key).curves[key]

@@ -1,22 +1,26 @@
 """Heckman's two-step and maximum likelihood estimators."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.covariance.equations import FIRST_STEP
 from semipar.errors import ConvergenceError, DataError, IdentificationError
 from semipar.estimators.certainty import CERTAIN_INDEX
-from semipar.estimators.fit import Fit, Known, Surface
+from semipar.estimators.fit import Fit, JointCoefficients
 from semipar.estimators.heckman_ml import LikelihoodProblem, Maximum
 from semipar.estimators.probit import IndexStep, Probit
 from semipar.estimators.screening import check_residuals, full_regression, screen
 from semipar.estimators.selection import SelectionFit, excluded_in
+from semipar.families.probit import mills, shrinkage
 from semipar.inference.series_model import SeriesModel, SeriesRegression
-from semipar.sample import SELECTION_INDEX, SelectedSample
+from semipar.sample import SelectedSample
 from semipar.smoothers.bases import Mills
-from semipar.solvers.probit import mills, shrinkage
+from semipar.solvers.heckman import ATANH_RHO
+from semipar.terms.layout import Inputs
+from semipar.terms.linear import INTERCEPT
+from semipar.terms.smooth import SELECTION_BIAS, SeriesTerm
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,35 +41,20 @@ class HeckmanFit(SelectionFit):
     kinds = ("conditional", "unconditional", "not-selected", "probability")
 
     @property
-    def mills_position(self) -> int:
-        """Where the Mills ratio's coefficient is among the joint estimates."""
-        return self.outcome.refit.layout.slices[SELECTION_INDEX].start
+    def mills_coef(self) -> float:
+        """Rho times sigma."""
+        return self.outcome.curves[SELECTION_BIAS].series.estimates.coef.item()
 
-    def predict(
-        self, kind: str, selection: Array, matrix: Array, indexes: Mapping[int, Array]
-    ) -> Array:
-        """A prediction from the two equations' columns."""
-        if kind == "probability":
-            return super().predict(kind, selection, matrix, indexes)
-        model, index = self.outcome.refit, self.index(selection)[1]
-        coef = model.estimates.coef
-        level = coef[0] * model.layout.intercept + coef[self.mills_position] * _bias(
-            kind, index[:, 0]
-        )
-        return level + self.outcome.surface.linear_part(matrix)
+    def _expected(self, kind: str, inputs: Inputs) -> Array:
+        level = self.outcome.joint.estimates.block(INTERCEPT).coef.sum()
+        level += self.mills_coef * _bias(kind, inputs.indexes[SELECTION_BIAS][:, 0])
+        return level + self.outcome.predictor.linear_part(inputs.matrix)
 
-    def gradient(
-        self, kind: str, selection: Array, matrix: Array, indexes: Mapping[int, Array]
-    ) -> Array:
-        """How each prediction moves with the coefficients of ``uncertainty(kind)``."""
-        gradient = super().gradient(kind, selection, matrix, indexes)
-        if kind != "probability":
-            gradient[:, self.mills_position] = _bias(kind, self.index(selection)[1][:, 0])
-        return gradient
-
-    def _bias_slope(self, kind: str, index: Array) -> Array:
-        bias = _bias(kind, index[:, 0])
-        return -self.outcome.refit.estimates.coef[self.mills_position] * bias * (bias + index[:, 0])
+    def _slopes(self, kind: str, inputs: Inputs) -> tuple[Array, Array]:
+        layout, index = self.outcome.layout, inputs.indexes[SELECTION_BIAS][:, 0]
+        rows, bias = layout.rows(inputs), _bias(kind, index)
+        rows[:, layout.blocks[SELECTION_BIAS]] = bias[:, None]
+        return rows, -self.mills_coef * bias * (bias + index)
 
 
 def _bias(kind: str, index: Array) -> Array:
@@ -83,12 +72,14 @@ def fit_heckman(sample: SelectedSample, method: str) -> HeckmanFit:
         )
     step = IndexStep(Probit.fit(screen(sample.selection)), sample.observed)
     outcome = step.with_index(screen(sample.outcome))
-    second = full_regression(outcome, {SELECTION_INDEX: Mills()})
+    second = full_regression(
+        outcome, {SELECTION_BIAS: SeriesTerm(outcome.smooths[SELECTION_BIAS], Mills())}
+    )
     check_residuals(second)
     outcome = second.sample
-    index, ratio = outcome.indexes[SELECTION_INDEX][:, 0], second.values[SELECTION_INDEX][:, 0]
+    index, ratio = step.probit.index[step.observed], second.values[SELECTION_BIAS][:, 0]
     lost = shrinkage(index, ratio)
-    scale = second.regression.coef[second.layout.slices[SELECTION_INDEX]][0]
+    scale = second.coef(SELECTION_BIAS).item()
     variance = second.regression.residual_squares / outcome.size
     sigma = np.sqrt(variance + scale**2 * np.average(lost, weights=outcome.weights))
     raw_rho, excluded = float(scale / sigma), excluded_in(step.probit, sample)
@@ -99,34 +90,19 @@ def fit_heckman(sample: SelectedSample, method: str) -> HeckmanFit:
     equations = second.equations(step.with_slope(-scale * lost * outcome.root_weights))
     own = replace(equations.scores[0], model_sd=sigma * np.sqrt(1 - rho**2 * lost))
     equations = replace(equations, scores=(own, *equations.scores[1:]), asymptotic=True)
-    model = second.model_of(equations.estimates())
-    fit = _outcome_fit(second, model, second.resid, ("inverse_mills",))
+    fit = _outcome_fit(second, second.model(equations), second.resid, "inverse_mills")
     return HeckmanFit(
         fit, step, step.probit.estimates, excluded, rho=rho, sigma=sigma, raw_rho=raw_rho
     )
 
 
-def _outcome_fit(
-    second: SeriesRegression,
-    model: SeriesModel,
-    resid: Array,
-    extra: tuple[str, ...] = (),
-) -> Fit:
-    layout = model.layout
-    known = Known.of(model, layout.slices[SELECTION_INDEX].start)
-    sample = replace(
-        second.sample,
-        smooths=(replace(second.sample.smooths[0], index=model.indexes[SELECTION_INDEX]),),
-    )
-    return Fit(
-        sample,
-        Surface.of(sample, model),
-        resid,
-        model,
-        known,
-        smoother="Mills ratio",
-        parametric=True,
-        extra=extra,
+def _outcome_fit(second: SeriesRegression, model: SeriesModel, resid: Array, *ratio: str) -> Fit:
+    """The curve is known, so the intercept is reported; under a name, the ratio's slope too."""
+    sample = second.sample.with_index(model.layout.curves[SELECTION_BIAS].smooth.index[:, 0])
+    return replace(
+        Fit.of_series(sample, model, resid, "Mills ratio"),
+        names=(INTERCEPT,) * model.layout.intercept + sample.linear.names + ratio,
+        coefficients=JointCoefficients.of(sample, model.estimates, inverse_mills=SELECTION_BIAS),
         linear_products=second.regression.last_products,
     )
 
@@ -138,9 +114,9 @@ def _by_likelihood(
     two_step_rho: float,
 ) -> HeckmanFit:
     problem = LikelihoodProblem(second, step)
-    ends = problem.search(float(np.clip(two_step_rho, -0.9, 0.9)))
+    ends = problem.search(two_step_rho)
     maxima = tuple(problem.maximum(end) for end in ends if end.converged)
-    boundary = float(np.sign(ends[0].point[-1])) if ends and not ends[0].converged else None
+    boundary = float(np.sign(ends[0].point[ATANH_RHO])) if ends and not ends[0].converged else None
     if not maxima and boundary is None:
         raise ConvergenceError('No start led to a maximum of the likelihood. Use method="twostep".')
     if not maxima:
@@ -149,22 +125,20 @@ def _by_likelihood(
             "standard errors. That happens in small samples with strong selection, or when the "
             'errors are not normal. Use method="twostep", or semipar.plm.'
         )
-    best, layout, sample = maxima[0].estimates, second.layout, second.sample
-    selection = best.take(slice(layout.linear.stop, -2))
-    index = (
-        selection.coef @ step.columns + CERTAIN_INDEX * step.probit.certainty.signs[step.observed]
-    )
-    indexes = {SELECTION_INDEX: index[:, None]}
-    centres = {SELECTION_INDEX: mills(index).mean(keepdims=True)}
-    model = SeriesModel(layout, centres, best.take(slice(-2)), indexes)
-    fitted = layout.rows(sample.linear.matrix, indexes) @ best.coef[: layout.linear.stop]
+    best, signs = maxima[0].estimates, step.probit.certainty.signs[step.observed]
+    selection = best.block(FIRST_STEP)
+    index = selection.coef @ step.columns + CERTAIN_INDEX * signs
+    sample = second.sample.with_index(index)
+    bias = SeriesTerm(sample.smooths[SELECTION_BIAS], Mills(), mills(index).mean(keepdims=True))
+    layout = replace(second.layout, curves={SELECTION_BIAS: bias})
+    resid = sample.response - layout.rows(sample.inputs) @ best.coef[: layout.size]
     return HeckmanFit(
-        _outcome_fit(second, model, sample.response - fitted),
+        _outcome_fit(second, SeriesModel(layout, best), resid),
         step,
         selection,
         excluded,
-        rho=float(best.coef[-1]),
-        sigma=float(best.coef[-2]),
+        rho=best.block("rho").coef.item(),
+        sigma=best.block("sigma").coef.item(),
         maxima=maxima,
         independent_loglik=problem.independent_loglik,
         boundary=boundary,

@@ -1,92 +1,57 @@
 """Zhu's partially linear estimator: project on the index, fit the slopes, then fit the curve."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array, row_norms
-from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
+from semipar.controls.columns import DoubleSelection
 from semipar.errors import IdentificationError, SemiparError
-from semipar.estimators.fit import CurveEstimate, Fit, Known, Surface
+from semipar.estimators.fit import Fit, Penalised
 from semipar.estimators.probit import IndexStep
-from semipar.estimators.screening import check_residuals, full_regression, screen, screen_wide
-from semipar.inference.double_selection import DoubleSelection, Projected
-from semipar.inference.series_model import Layout, SeriesRegression, first_basis
-from semipar.inference.smoothed import SmoothedCurve
+from semipar.estimators.refit import refit, refit_for_curve
+from semipar.estimators.screening import full_regression, screen, screen_wide
+from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNuisance
+from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
 from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series, Spline
-from semipar.solvers.least_squares import COLLINEAR, CollinearError, Regression
+from semipar.terms.layout import Layout
+from semipar.terms.smooth import SeriesTerm
+
+Curves = Mapping[str, SeriesTerm]
+#: So few columns are never worth a penalty.
+_FEW_COLUMNS = 5
 
 
 def fit_plm(
-    sample: Sample,
-    smoother: Smoother,
-    penalty: Penalty,
-    index_step: IndexStep | None = None,
+    sample: Sample, smoother: Smoother, penalty: Penalty, step: IndexStep | None = None
 ) -> Fit:
-    """Fit by least squares, or by the Lasso and its refit. ``index_step`` made the last index."""
+    """Fit by least squares, or by the Lasso; ``step`` made the index of a selection-bias curve."""
     check_smoother(sample, smoother)
     sample, series = screen(sample), series_for(smoother)
-    bases: Mapping[int, Basis] = {s.place: first_basis(s, series) for s in sample.smooths}
-    if penalty == "auto":
-        penalty = _automatic(sample, sum(basis.size for basis in bases.values()))
+    curves: Curves = {key: smooth.expanded(series) for key, smooth in sample.smooths.items()}
+    penalty = _automatic(sample, curves) if penalty == "auto" else penalty
     if penalty is None or sample.linear.unpenalised.all():
-        everything = full_regression(sample, bases).grown(series)
-        fit = refitted(everything, smoother, index_step)
-        return replace(fit, linear_products=everything.regression.last_products)
+        regression = full_regression(sample, curves).grown(series)
+        fit = refit(regression, smoother, step)
+        return replace(fit, linear_products=regression.regression.last_products)
 
-    sample = screen_wide(sample, bases)
-    bases = {place: bases[place] for place in sample.indexes}
-    projected = project(sample, smoother, bases)
-    plugin, chosen = _lasso_step(sample, projected).fit("plugin"), None
-    if smoother is series:
-        chosen = _on(sample, bases, _support(sample, plugin))
-        if (grown := chosen.grown(series).layout.bases) != bases:
-            bases, projected = grown, project(sample, smoother, grown)
-            plugin, chosen = _lasso_step(sample, projected).fit("plugin"), None
-    support = _support(sample, plugin)
-    absorbed = np.flatnonzero(projected.spread == 0).tolist()
-    if absorbed:
-        linear = sample.linear.leave_out(dict.fromkeys(absorbed, "is absorbed by the curve"))
-        return fit_plm(replace(sample, linear=linear), smoother, penalty, index_step)
-    lasso = plugin if penalty == "plugin" else _lasso_step(sample, projected).fit(penalty)
-    if chosen is None or lasso is not plugin:
-        chosen = _on(sample, bases, _support(sample, lasso))
-    fit = refitted(chosen, smoother, index_step)
+    sample = screen_wide(sample, curves)
+    partialled, curves, plugin = _partial_out(
+        sample, smoother, {k: curves[k] for k in sample.smooths}
+    )
+    sample = partialled.sample
+    lasso = plugin if penalty == "plugin" else _lasso(partialled, penalty)
+    fit = refit(_on_support(sample, curves, lasso), smoother, step)
     # Inference always uses the plug-in support: rules that aim at prediction select noise.
-    in_index = np.isin(sample.linear.names, index_step.probit.names if index_step else ())
-    inference = DoubleSelection(sample, projected, support, series, bases, in_index)
-    with_controls = partial(refit_for_curve, inference.regression, smoother, index_step)
-    return replace(fit, lasso=lasso, coefficients=inference, with_controls=with_controls)
-
-
-def refit_for_curve(
-    regression: Callable[[int], SeriesRegression],
-    smoother: Smoother,
-    index_step: IndexStep | None,
-    place: int,
-) -> Fit:
-    """The unpenalised fit on the controls that were selected for one curve."""
-    return refitted(regression(place), smoother, index_step)
-
-
-def _automatic(sample: Sample, curve_columns: int) -> Penalty:
-    """No penalty while the model is small beside the sample.
-
-    Fixed effects are not sparse, so they are never penalised: they only use up rows.
-    """
-    linear, fixed = sample.linear, int(sample.linear.fixed_effects.sum())
-    if (
-        linear.count - fixed <= 5
-        or linear.count - fixed + curve_columns <= (sample.size - fixed) / 2
-    ):
-        return None
-    return "plugin"
+    in_index = np.isin(sample.linear.names, step.probit.names if step else ())
+    support = (plugin.coef != 0) | sample.linear.unpenalised
+    controls = DoubleSelection(partialled, support, series, curves, in_index)
+    penalised = Penalised(lasso, partial(refit_for_curve, controls.regression, smoother, step))
+    return replace(fit, coefficients=controls, penalised=penalised)
 
 
 def series_for(smoother: Smoother) -> Series:
@@ -98,7 +63,7 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
     """Refuse options that the smoother cannot honour."""
     if not sample.smooths and smoother != Spline():
         raise SemiparError("The formula has no s() or select() for the smoother to work on.")
-    for smooth in sample.smooths:
+    for smooth in sample.smooths.values():
         if smooth.index.shape[1] > smoother.max_variables:
             raise SemiparError(
                 f"{smooth.label} has {smooth.index.shape[1]} variables, and the smoother "
@@ -112,116 +77,41 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
             )
 
 
-def project(sample: Sample, smoother: Smoother, bases: Mapping[int, Basis]) -> Projected:
-    """Step one: the outcome and the columns, less their regressions on the index."""
-    rows, absorbed = np.vstack([sample.response, sample.linear.matrix.T]), 0.0
-    if sample.linear.intercept:
-        rows -= rows.mean(axis=1, keepdims=True)
-    before = row_norms(rows)
+def _automatic(sample: Sample, curves: Curves) -> Penalty:
+    """No penalty while the model is small beside the sample. Fixed effects only use up rows."""
+    fixed = int(sample.linear.fixed_effects.sum())
+    columns = sample.linear.count - fixed
+    roomy = columns + sum(term.size for term in curves.values()) <= (sample.size - fixed) / 2
+    return None if roomy or columns <= _FEW_COLUMNS else "plugin"
+
+
+def _partial_out(
+    sample: Sample, smoother: Smoother, curves: Curves
+) -> tuple[Partialled, Curves, LassoFit]:
+    """Step one, and the plug-in Lasso, whose residuals say whether a series must grow."""
     if not isinstance(smoother, Series):
-        projection = smoother.fit(sample.smooths[0].index, rows.T, sample.weights)
-        rows, bases = rows - projection.fitted.T, {}
-        absorbed = max(float(np.mean(projection.edf[1:] if len(rows) > 1 else 1.0)) - 1, 0.0)
-    controls = _on(sample, bases, NO_POSITIONS).regression
-    rows = controls.residualise(rows * sample.root_weights)
-    lengths = row_norms(rows)
-    spread = np.where(lengths > COLLINEAR * before, lengths, 0.0)[1:] / np.sqrt(sample.size)
-    columns = rows[1:] / np.where(spread > 0, spread, np.inf)[:, None]
-    return Projected(columns, spread, rows[0], controls.basis, absorbed)
+        partialled = Partialled.of(sample, SmootherNuisance(sample, smoother))
+        return partialled, curves, _lasso(partialled, "plugin")
+    partialled = Partialled.of(sample, SeriesNuisance(sample, curves))
+    plugin = _lasso(partialled, "plugin")
+    grown = _on_support(partialled.sample, curves, plugin).grown(smoother).layout.curves
+    if grown != curves:
+        partialled = Partialled.of(sample, SeriesNuisance(sample, grown))
+        plugin = _lasso(partialled, "plugin")
+    return partialled, grown, plugin
 
 
-def _support(sample: Sample, lasso: LassoFit) -> Array:
-    return (lasso.coef != 0) | sample.linear.unpenalised
+def _lasso(left: Partialled, penalty: Penalty) -> LassoFit:
+    free, covariance = left.sample.linear.unpenalised, left.sample.covariance
+    return LassoStep(left.columns, left.spread, left.response, free, covariance).fit(penalty)
 
 
-def _lasso_step(sample: Sample, projected: Projected) -> LassoStep:
-    free, covariance = sample.linear.unpenalised, sample.covariance
-    return LassoStep(projected.columns, projected.spread, projected.response, free, covariance)
-
-
-def _on(sample: Sample, bases: Mapping[int, Basis], mask: Array) -> SeriesRegression:
-    layout = Layout(bases, np.flatnonzero(mask), sample.linear.intercept)
-    if layout.linear.stop >= sample.size - 1 and len(layout.support):
+def _on_support(sample: Sample, curves: Curves, lasso: LassoFit) -> SeriesRegression:
+    support = np.flatnonzero((lasso.coef != 0) | sample.linear.unpenalised)
+    layout = Layout(curves, support, sample.linear.intercept)
+    if layout.size >= sample.size - 1 and len(support):
         raise IdentificationError(
-            f"The Lasso keeps {len(layout.support):,} columns, which {sample.size:,} rows cannot "
-            "refit. Use a larger penalty, or fewer focus terms."
+            f"The Lasso keeps {len(support):,} columns, which {sample.size:,} rows cannot refit. "
+            "Use a larger penalty, or fewer focus terms."
         )
     return SeriesRegression.on_independent(sample, layout)
-
-
-def refitted(fit: SeriesRegression, smoother: Smoother, index_step: IndexStep | None) -> Fit:
-    """The unpenalised fit on a regression's terms, by the series itself or by another smoother."""
-    check_residuals(fit)
-    sample = fit.sample
-    first_step = index_step.carried_into(fit) if index_step else None
-    model = fit.model(first_step)
-    smoothed = None
-    if isinstance(smoother, Series):
-        surface, known = Surface.of(sample, model), Known.of(model)
-    else:
-        surface, smoothed = _by_smoother(fit, smoother, first_step)
-        # Smoothing blurs a cluster's own dummy, but its error is as unknown as in the spline fit.
-        slopes = smoothed.slopes.take(slice(len(fit.layout.support)))
-        unknown = np.isnan(model.estimates.take(fit.layout.linear).se)
-        known = Known(replace(slopes, root=np.where(unknown[:, None], np.nan, slopes.root)))
-    if any(smooth.shape for smooth in sample.smooths):
-        resid = sample.response - surface(sample.linear.matrix, sample.indexes)
-    elif smoothed:  # A learner's fitted values are out of fold, unlike its predictions.
-        resid = sample.response - surface.linear_part(sample.linear.matrix)
-        resid -= smoothed.projection.fitted[:, 0]
-    else:
-        resid = fit.resid
-    return Fit(sample, surface, resid, model, known, smoothed, smoother=smoother.name)
-
-
-def residual_regression(
-    sample: Sample, smoother: Smoother, support: Array
-) -> tuple[Regression, float]:
-    """Robinson's regression on some columns, and the degrees of freedom that the smoother used."""
-    projected = project(replace(sample, linear=sample.linear.subset(support)), smoother, {})
-    columns = (projected.columns * projected.spread[:, None] / sample.root_weights).T
-    try:
-        regression = Regression([columns], projected.response / sample.root_weights, sample.weights)
-    except CollinearError as error:
-        name = sample.linear.names[support[error.dependent[0] - 1]]
-        raise IdentificationError(
-            f"The smoother ({smoother.name}) leaves nothing of {name!r} that the other terms do "
-            "not explain. Remove the term, or smooth more."
-        ) from None
-    if regression.df_resid - projected.absorbed < 1:
-        raise IdentificationError(
-            f"The smoother ({smoother.name}) uses up all {sample.size} rows. Smooth more."
-        )
-    return regression, projected.absorbed
-
-
-def _by_smoother(
-    fit: SeriesRegression, smoother: Smoother, first_step: FirstStep | None
-) -> tuple[Surface, SmoothedCurve]:
-    sample, support = fit.sample, fit.layout.support
-    smooth = sample.smooths[0]
-    regression, absorbed = residual_regression(sample, smoother, support)
-    estimates = (
-        EstimatingEquations.of_regression(regression, sample.covariance, absorbed)
-        .after(first_step)
-        .estimates()
-    )
-    slopes = regression.coef[1:]
-    target = sample.response - sample.linear.matrix[:, support] @ slopes
-    projection = smoother.fit_curve(smooth.index, target, sample.weights)
-    edf = float(projection.edf[0] - 1) if projection.edf[0] else np.nan
-    curve = CurveEstimate.shaped(
-        sample, smooth.place, projection.predict, edf, projection.tuning[0]
-    )
-    noise = sample.covariance.errors(Scores.of_regression(fit.regression))
-    shift = None if first_step is None else (first_step.jacobian / sample.root_weights).T
-    smoothed = SmoothedCurve(
-        sample,
-        smoother,
-        projection,
-        support,
-        estimates.take(slice(1, None)),
-        noise,
-        shift,
-    )
-    return Surface(curve.mean, {smooth.place: curve}, support, slopes), smoothed

@@ -1,7 +1,7 @@
 """The selection equation: a probit, on all its columns or on those that a Lasso keeps."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -12,13 +12,16 @@ from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
 from semipar.estimators.certainty import CERTAIN_INDEX, Certainty
 from semipar.estimators.screening import full_regression
-from semipar.inference.series_model import Layout, SeriesRegression
+from semipar.families import PROBIT
+from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.plugin import Plugin, plugin_level
-from semipar.sample import SELECTION_INDEX, Sample, Smooth
+from semipar.sample import Sample
 from semipar.smoothers.bases import Expansion, slope
+from semipar.solvers.glm_lasso import GlmLasso
 from semipar.solvers.least_squares import Regression
-from semipar.solvers.probit import derivatives, maximise_probit
-from semipar.solvers.probit_lasso import ProbitLasso
+from semipar.solvers.newton import glm_objective, maximise
+from semipar.terms.layout import LINEAR, Inputs, Layout
+from semipar.terms.smooth import SELECTION_BIAS
 
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9
@@ -53,7 +56,7 @@ class Probit:
         if support is None:
             linear_fit = full_regression(plain, {})
         else:
-            kept = np.flatnonzero(np.isin(plain.linear.places, sample.linear.places[support]))
+            kept = np.flatnonzero(np.isin(plain.linear.origins, sample.linear.origins[support]))
             layout = Layout({}, kept, sample.linear.intercept)
             linear_fit = SeriesRegression.on_independent(plain, layout)
         fitted = replace(linear_fit.sample, weights=certainty.uncertain.weights)
@@ -64,9 +67,8 @@ class Probit:
                 "it, so there is no index. Add variables that affect selection."
             )
         weights = sample.all_weights[certainty.rows]
-        ascent = maximise_probit(
-            regression.basis, fitted.signs, weights, _start(fitted, regression)
-        )
+        objective = partial(glm_objective, PROBIT, regression.basis, fitted.response, weights)
+        ascent = maximise(objective, _start(fitted, regression))
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
             flat = directions[:, values < _FLAT]
@@ -74,7 +76,7 @@ class Probit:
         if not ascent.converged:
             raise ConvergenceError("The probit did not converge. Use fewer terms in select().")
         if certainty.signs.any():  # New rows need the columns that tell their levels.
-            used = np.searchsorted(sample.linear.places, fitted.linear.places[layout.support])
+            used = np.searchsorted(sample.linear.origins, fitted.linear.origins[layout.support])
             linear = replace(sample.linear, omitted=fitted.linear.omitted)
             fitted, layout = replace(sample, linear=linear), replace(layout, support=used)
         state = regression.basis, regression.to_coef, ascent.point, ascent.information
@@ -93,7 +95,7 @@ class Probit:
     def columns_of(self, matrix: Array) -> tuple[Array, Array]:
         """The columns that the index uses and its offset; a certain row has only the offset."""
         offset = self.certainty.offset(matrix)
-        return self.layout.rows(matrix, {}) * (offset == 0)[:, None], offset
+        return self.layout.rows(Inputs(matrix)) * (offset == 0)[:, None], offset
 
     @cached_property
     def index(self) -> Array:
@@ -106,15 +108,16 @@ class Probit:
     def equations(self) -> EstimatingEquations:
         """Those of weighted least squares at the last Newton step."""
         rows = self.certainty.rows
-        _, slope, curvature = derivatives(self.index[rows], self.sample.signs[rows])
+        _, slope, curvature = PROBIT.derivatives(self.index[rows], self.sample.response[rows])
         weights = self.sample.all_weights[rows]
         turn, root = (
             np.linalg.inv(np.linalg.cholesky(self.information)),
             np.sqrt(weights * curvature),
         )
-        scores = Scores.of_basis(
-            turn @ self.basis * root,
+        scores = Scores(
+            partial(_weighted_basis, turn, self.basis, root),
             ratio(weights * slope, root),
+            len(turn),
             likelihood=True,
             model_sd=np.ones(len(root)),
             rows=rows,
@@ -136,6 +139,10 @@ class Probit:
         return float(weights.sum() * (share * np.log(share) + (1 - share) * np.log1p(-share)))
 
 
+def _weighted_basis(turn: Array, basis: Array, root: Array, rows: slice | Array) -> Array:
+    return turn @ basis[:, rows] * root[rows]
+
+
 def _start(sample: Sample, linear_fit: Regression) -> Array:
     """The linear probability model on the probit's scale, which is exact for normal regressors."""
     share = sample.response.mean()
@@ -152,7 +159,7 @@ def _separation(sample: Sample, layout: Layout, direction: Array) -> Identificat
     alone = (inside.min(axis=0) >= outside.max(axis=0)) | (
         inside.max(axis=0) <= outside.min(axis=0)
     )
-    sizes = np.abs(direction[layout.linear]) * columns.std(axis=0)
+    sizes = np.abs(direction[layout.blocks[LINEAR]]) * columns.std(axis=0)
     culprits = alone if alone.any() else sizes > 0.05 * sizes.max()
     names = [sample.linear.names[at] for at in layout.support[culprits]]
     return IdentificationError(
@@ -170,22 +177,22 @@ class IndexStep:
 
     def with_index(self, outcome: Sample) -> Sample:
         """The outcome equation with a curve in the estimated index."""
-        return with_index(outcome, self.probit.index[self.observed])
+        return outcome.with_index(self.probit.index[self.observed])
 
     @cached_property
     def columns(self) -> Array:
         """The probit's columns on the observed rows, as rows."""
         matrix, layout = self.probit.sample.linear.matrix, self.probit.layout
-        columns = np.ones((layout.linear.stop, len(self.observed)))
-        for row, at in zip(columns[layout.linear], layout.support, strict=True):
+        columns = np.ones((layout.size, len(self.observed)))
+        for row, at in zip(columns[layout.blocks[LINEAR]], layout.support, strict=True):
             row[:] = matrix[:, at][self.observed]
         columns[:, self.probit.certainty.signs[self.observed] != 0] = 0.0
         return columns
 
     def carried_into(self, fit: SeriesRegression) -> FirstStep:
         """What the regression's covariance needs in order to carry the probit's error."""
-        at, index = fit.layout.slices[SELECTION_INDEX], fit.sample.indexes[SELECTION_INDEX]
-        curve = Expansion(fit.layout.bases[SELECTION_INDEX], fit.regression.coef[at])
+        term = fit.layout.curves[SELECTION_BIAS]
+        curve, index = Expansion(term.basis, fit.coef(SELECTION_BIAS)), term.smooth.index
         return self.with_slope(
             slope(curve, index, index.min(), index.max()) * fit.sample.root_weights
         )
@@ -193,12 +200,6 @@ class IndexStep:
     def with_slope(self, weighted_slope: Array) -> FirstStep:
         """The same, given the slope of the fit in the index."""
         return FirstStep(self.probit.equations, self.observed, self.columns * weighted_slope)
-
-
-def with_index(outcome: Sample, index: Array) -> Sample:
-    """The outcome equation with a curve in a selection index, in place of any earlier one."""
-    curve = Smooth(("selection index",), index[:, None], place=SELECTION_INDEX)
-    return replace(outcome, smooths=(*outcome.without_index().smooths, curve))
 
 
 def standardised(sample: Sample) -> tuple[Array, Array]:
@@ -214,9 +215,9 @@ def _shares(sample: Sample) -> Array:
 
 
 def probit_lasso(sample: Sample, level: float) -> Array:
-    """Program (11) on standardised columns: the intercept, then coefficients in their own units."""
+    """Zhu (2017), (11), on standardised columns: the intercept, then the others in their units."""
     columns, spread = standardised(sample)
-    solver = ProbitLasso(columns, sample.signs, sample.all_weights, sample.linear.intercept)
+    solver = GlmLasso(PROBIT, columns, sample.response, sample.all_weights, sample.linear.intercept)
     coef = ratio(solver.solve(level * _shares(sample)), spread)
     means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
     return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
@@ -227,12 +228,12 @@ def plugin_probit(sample: Sample, excluded: Array) -> Probit:
     columns, weights = standardised(sample)[0], sample.all_weights
     plugin = Plugin(columns, sample.covariance)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
-    solver = ProbitLasso(columns, sample.signs, weights, sample.linear.intercept)
+    solver = GlmLasso(PROBIT, columns, sample.response, weights, sample.linear.intercept)
     index, seen = np.full(sample.size, solver.level), [b""]
     support, probit = np.empty(0, dtype=np.intp), None
     for _ in range(15):
         # The score takes the residual's place in the loadings.
-        score = weights * derivatives(index, sample.signs)[1]
+        score = weights * PROBIT.derivatives(index, sample.response)[1]
         loadings = plugin.loadings(score[None], len(support))[0]
         found = np.flatnonzero(
             (solver.solve(level * loadings * _shares(sample), 1e-8) != 0)

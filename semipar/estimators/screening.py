@@ -6,17 +6,23 @@ from itertools import product
 
 import numpy as np
 
-from semipar.arrays import Array, ratio
+from semipar.arrays import NO_POSITIONS, Array, ratio
 from semipar.errors import DataError, IdentificationError, listing, shown
-from semipar.inference.series_model import Layout, SeriesRegression, owner
-from semipar.sample import Regressors, Sample, Smooth
-from semipar.smoothers.bases import Basis, thinned
+from semipar.inference.series_model import SeriesRegression
+from semipar.sample import Sample
+from semipar.smoothers.bases import thinned
 from semipar.solvers.least_squares import NEGLIGIBLE, CollinearError
+from semipar.terms.layout import LINEAR, Layout
+from semipar.terms.linear import Regressors
+from semipar.terms.smooth import SeriesTerm, Smooth
 
+#: With more columns for each row, some are nearly collinear by chance.
+FITTABLE_SHARE = 0.9
 #: A column whose range is this share of its size varies by rounding only.
 _ROUNDING = 1e-13
 #: A curve needs more distinct values than a dummy or a parabola could fit.
 _LEAST_VALUES = 4
+#: So many rows clear most columns of suspicion.
 _GLANCE = 100
 #: A column that turns more often along an index has variation of its own, however many the rows.
 _MOST_TURNS = 25
@@ -43,7 +49,7 @@ def screen(sample: Sample) -> Sample:
     linear = sample.linear.leave_out(dict.fromkeys(empty, "is constant"), relations)
     sample = _screen_curves(replace(sample, linear=linear))
     linear = sample.linear
-    for smooth in sample.smooths if linear.count else ():
+    for smooth in sample.smooths.values() if linear.count else ():
         # With several variables, the surface absorbs functions of each.
         for values in smooth.index.T:
             found = functions_of(values, linear.matrix).tolist()
@@ -115,30 +121,29 @@ def _constant(columns: Array) -> Array:
 
 
 def _screen_curves(sample: Sample) -> Sample:
-    reasons: dict[int, str] = {}
+    reasons: dict[str, str] = {}
     by_ranks: dict[bytes, Smooth] = {}
-    single = [smooth for smooth in sample.smooths if smooth.index.shape[1] == 1]
-    for smooth in sample.smooths:
+    smooths = list(sample.smooths.values())
+    single = [smooth for smooth in smooths if smooth.index.shape[1] == 1]
+    for smooth in smooths:
         count = len(np.unique(smooth.index[:_GLANCE], axis=0))
         count = count if count >= _LEAST_VALUES else len(np.unique(smooth.index, axis=0))
         if count < _LEAST_VALUES:
-            reasons[smooth.place] = (
+            reasons[smooth.key] = (
                 f"has too few distinct values ({count}) for a curve, which needs "
                 f"{_LEAST_VALUES}; enter the variable linearly or with C() instead"
             )
         elif (constant := _constant(smooth.index)).any():
-            reasons[smooth.place] = (
+            reasons[smooth.key] = (
                 f"has a variable that is constant, {smooth.variables[constant.argmax()]}"
             )
-    for smooth, surface in product(
-        sample.smooths, [s for s in sample.smooths if len(s.variables) > 1]
-    ):
+    for smooth, surface in product(smooths, [s for s in smooths if len(s.variables) > 1]):
         if smooth.typed and set(smooth.variables) < set(surface.variables):
             raise IdentificationError(
                 f"{surface.label} already holds the effect of each variable alone, so it absorbs "
                 f"{smooth.label}. Keep {surface.label}, and remove the curves in its variables."
             )
-    single = sorted((s for s in single if s.place not in reasons), key=lambda s: not s.typed)
+    single = sorted((s for s in single if s.key not in reasons), key=lambda s: not s.typed)
     if len(single) > _PAIRWISE_CURVES:
         for smooth in single:
             ranks = np.unique(smooth.index, return_inverse=True)[1].ravel()
@@ -146,22 +151,22 @@ def _screen_curves(sample: Sample) -> Sample:
                 min(ranks.tobytes(), (ranks.max() - ranks).tobytes()), smooth
             )
             if first is not smooth:
-                reasons[smooth.place] = _absorbed_by(first)
+                reasons[smooth.key] = _absorbed_by(first)
     elif len(single) > 1:
         columns = np.hstack([smooth.index for smooth in single])
         for smooth in single:
             for at in (
-                functions_of(smooth.index[:, 0], columns) if smooth.place not in reasons else ()
+                functions_of(smooth.index[:, 0], columns) if smooth.key not in reasons else ()
             ):
                 if single[at] is not smooth:
-                    reasons.setdefault(single[at].place, _absorbed_by(smooth))
+                    reasons.setdefault(single[at].key, _absorbed_by(smooth))
     return sample.leave_out_curves(reasons) if reasons else sample
 
 
-def full_regression(sample: Sample, bases: Mapping[int, Basis]) -> SeriesRegression:
+def full_regression(sample: Sample, curves: Mapping[str, SeriesTerm]) -> SeriesRegression:
     """Least squares on all terms, after leaving out, or refusing, the collinear ones."""
     while True:
-        kept = {place: bases[place] for place in sample.indexes}
+        kept = {key: curves[key] for key in sample.smooths}
         layout = Layout(kept, np.arange(sample.linear.count), sample.linear.intercept)
         try:
             return SeriesRegression(sample, layout)
@@ -170,13 +175,12 @@ def full_regression(sample: Sample, bases: Mapping[int, Basis]) -> SeriesRegress
 
 
 def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) -> Sample:
-    linear, start = sample.linear, layout.linear.start
+    linear, start = sample.linear, layout.blocks[LINEAR].start
 
     def name(position: int) -> str:
-        place = owner(layout, position)
-        if place is not None:
-            return sample.smooth(place).label
-        return linear.terms[position - start].name if position >= start else "Intercept"
+        if (key := layout.owner(position)) == LINEAR:
+            return linear.terms[position - start].name
+        return sample.smooths[key].label if key in layout.curves else key
 
     def reason(victim: int, relation: Array) -> str:
         members = dict.fromkeys(map(name, np.flatnonzero(relation).tolist()))
@@ -187,8 +191,8 @@ def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) ->
         return "has a basis that its values cannot support; a lower df may do instead"
 
     first, relations = error.dependent[0], error.relations.copy()
-    if (place := owner(layout, first)) is not None:
-        return sample.leave_out_curves({place: reason(first, relations[0])})
+    if (key := layout.owner(first)) in layout.curves:
+        return sample.leave_out_curves({key: reason(first, relations[0])})
     reasons, among_columns = {}, {}
     for at, relation in enumerate(relations):
         victim = start + _least_wanted(linear, np.flatnonzero(relation[start:]))
@@ -224,15 +228,15 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
     return max(columns.tolist(), key=rank)
 
 
-def screen_wide(sample: Sample, bases: Mapping[int, Basis]) -> Sample:
+def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
     """Screen for collinearity as far as the rows allow: all terms, else typed ones and copies."""
-    linear, curves = sample.linear, sum(basis.size for basis in bases.values())
-    if linear.count + curves + 1 < 0.9 * sample.size:
-        return full_regression(sample, bases).sample
+    linear, room = sample.linear, FITTABLE_SHARE * sample.size - Layout(curves, NO_POSITIONS).size
+    if linear.count < room:
+        return full_regression(sample, curves).sample
     asked = np.flatnonzero(linear.typed | linear.focus)
-    if asked.size and asked.size + curves + 1 < 0.9 * sample.size:
-        left = full_regression(replace(sample, linear=linear.subset(asked)), bases).sample.linear
-        kept = np.isin(linear.places, left.places) | ~(linear.typed | linear.focus)
+    if 0 < asked.size < room:
+        left = full_regression(replace(sample, linear=linear.subset(asked)), curves).sample.linear
+        kept = np.isin(linear.origins, left.origins) | ~(linear.typed | linear.focus)
         linear = replace(
             linear.subset(np.flatnonzero(kept)), omitted=left.omitted, aliases=left.aliases
         )
@@ -270,11 +274,11 @@ def check_residuals(fit: SeriesRegression) -> None:
     regression, linear = fit.regression, fit.sample.linear
     if regression.residual_squares <= 1e-13 * regression.total_squares:
         columns = linear.matrix[:, fit.layout.support]
-        sizes = np.abs(regression.coef[fit.layout.linear]) * columns.std(axis=0)
+        sizes = np.abs(fit.coef(LINEAR)) * columns.std(axis=0)
         names = [
             linear.names[at] for at in fit.layout.support[sizes > 1e-4 * fit.sample.response.std()]
         ]
-        names = names or [smooth.label for smooth in fit.sample.smooths]
+        names = names or [smooth.label for smooth in fit.sample.smooths.values()]
         raise IdentificationError(
             f"The outcome {shown(fit.sample.name)} is an exact function of {listing(names)}, so "
             "there is no error to base standard errors on. Remove the term that defines it."

@@ -1,28 +1,30 @@
 """Zhu's semiparametric selection estimator: the partially linear model on a probit's index."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
 from semipar.arrays import Array
-from semipar.covariance.equations import EstimatingEquations
+from semipar.controls.columns import DoubleSelection
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.fit import Fit
-from semipar.estimators.plm import fit_plm, residual_regression, series_for
-from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso, with_index
+from semipar.estimators.plm import fit_plm, series_for
+from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso
+from semipar.estimators.refit import robinson
 from semipar.estimators.screening import screen, screen_wide
-from semipar.inference.double_selection import DoubleSelection
-from semipar.inference.series_model import Layout, SeriesRegression, controls_then, first_basis
+from semipar.families import PROBIT
+from semipar.inference.series_model import SeriesRegression, controls_then
 from semipar.penalty.plugin import Plugin
 from semipar.penalty.rules import Penalty, ZhuRule
-from semipar.sample import SELECTION_INDEX, Sample, SelectedSample
+from semipar.sample import Sample, SelectedSample
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.bases import slope
 from semipar.smoothers.series import Series
+from semipar.terms.layout import Inputs, Layout
+from semipar.terms.smooth import SELECTION_BIAS
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +43,20 @@ class SelectionFit:
     #: What can be predicted.
     kinds: ClassVar[tuple[str, ...]] = ("conditional", "probability")
 
-    def predict(
-        self, kind: str, selection: Array, matrix: Array, indexes: Mapping[int, Array]
-    ) -> Array:
+    def predict(self, kind: str, inputs: Inputs) -> Array:
         """A prediction from the two equations' columns."""
-        index = self.index(selection)[1]
+        inputs = self.with_index(inputs)[1]
         if kind == "probability":
-            return special.ndtr(index[:, 0])
-        return self.outcome.surface(matrix, {**indexes, SELECTION_INDEX: index})
+            return PROBIT.mean(inputs.indexes[SELECTION_BIAS][:, 0])
+        return self._expected(kind, inputs)
 
-    def gradient(
-        self, kind: str, selection: Array, matrix: Array, indexes: Mapping[int, Array]
-    ) -> Array:
+    def gradient(self, kind: str, inputs: Inputs) -> Array:
         """How each prediction moves with the coefficients of ``uncertainty(kind)``."""
-        rows, index = self.index(selection)
+        rows, inputs = self.with_index(inputs)
         if kind == "probability":
-            return rows * np.exp(-0.5 * index**2) / np.sqrt(2 * np.pi)
-        outcome = self.outcome.joint.layout.rows(matrix, {**indexes, SELECTION_INDEX: index})
-        return np.hstack([outcome, rows * self._bias_slope(kind, index)[:, None]])
+            return rows * PROBIT.mean_slope(inputs.indexes[SELECTION_BIAS])
+        outcome, by_index = self._slopes(kind, inputs)
+        return np.hstack([outcome, rows * by_index[:, None]])
 
     def uncertainty(self, kind: str) -> Estimates:
         """The coefficients that a kind of prediction depends on."""
@@ -76,15 +74,20 @@ class SelectionFit:
             )
         check_choice("kind", kind, self.kinds)
 
-    def index(self, selection: Array) -> tuple[Array, Array]:
-        """The columns that the probit uses, and its index."""
-        rows, offset = self.step.probit.columns_of(selection)
-        return rows, (rows @ self.selection.coef + offset)[:, None]
+    def with_index(self, inputs: Inputs) -> tuple[Array, Inputs]:
+        """The columns that the probit uses, and the inputs with its index."""
+        rows, offset = self.step.probit.columns_of(inputs.selection)
+        index = (rows @ self.selection.coef + offset)[:, None]
+        return rows, replace(inputs, indexes={**inputs.indexes, SELECTION_BIAS: index})
 
-    def _bias_slope(self, kind: str, index: Array) -> Array:
-        seen = self.outcome.sample.indexes[SELECTION_INDEX]
-        curve = self.outcome.refit.curve(SELECTION_INDEX).function
-        return slope(curve, index, seen.min(), seen.max())
+    def _expected(self, kind: str, inputs: Inputs) -> Array:
+        return self.outcome.predictor(inputs)
+
+    def _slopes(self, kind: str, inputs: Inputs) -> tuple[Array, Array]:
+        """Those of the expected outcome, in its own coefficients and in the index."""
+        curve, index = self.outcome.curves[SELECTION_BIAS].series, inputs.indexes[SELECTION_BIAS]
+        by_index = slope(curve.function, index, curve.index.min(), curve.index.max())
+        return self.outcome.joint.layout.rows(inputs), by_index
 
 
 def excluded_in(probit: Probit, sample: SelectedSample) -> tuple[str, ...]:
@@ -134,15 +137,15 @@ def _by_zhu(sample: SelectedSample, smoother: Smoother, excluded: Array) -> Sele
             'Use penalty="auto", or variables that predict selection better.'
         )
     index = coef[0] + selection.linear.matrix[sample.observed] @ coef[1:]
-    outcome = with_index(sample.outcome, index)
+    outcome = sample.outcome.with_index(index)
     lasso = fit_plm(outcome, smoother, ZhuRule(selection.size, count, len(support)))
     plugin = _on_index(sample, plugin_probit(selection, excluded), True, smoother, "plugin")
     chosen = tuple(selection.linear.names[at] for at in support)
     fit = plugin.outcome
-    if lasso.lasso is not None:
+    if lasso.lasso and fit.penalised:
         found = dict(zip(lasso.sample.linear.names, lasso.lasso.coef, strict=True))
         coef = np.array([found.get(name, 0.0) for name in fit.sample.linear.names])
-        fit = replace(fit, lasso=replace(lasso.lasso, coef=coef))
+        fit = replace(fit, penalised=replace(fit.penalised, lasso=replace(lasso.lasso, coef=coef)))
     return replace(plugin, outcome=fit, chosen=chosen)
 
 
@@ -164,8 +167,9 @@ class _EachCoefficient:
     step: IndexStep
     smoother: Smoother
 
-    def estimates(self, columns: Array) -> Estimates:
+    def estimates(self, names: Sequence[str]) -> Estimates:
         source, sample = self.fit.coefficients, self.fit.sample
+        columns = np.array([sample.linear.positions[name] for name in names])
         if not isinstance(source, DoubleSelection):
             everything = np.ones(sample.linear.count, dtype=bool)
             return Estimates.stack([self._one(column, everything) for column in columns])
@@ -176,17 +180,15 @@ class _EachCoefficient:
     def _one(self, column: int, controls: Array) -> Estimates:
         step = self._step_with(self.fit.sample.linear.names[column])
         sample = step.with_index(self.fit.sample)
-        bases = dict(self.fit.refit.layout.bases)
-        size = bases[SELECTION_INDEX].size
-        bases[SELECTION_INDEX] = first_basis(sample.smooths[-1], series_for(self.smoother), size)
-        layout = Layout(bases, controls_then(controls, column))
+        curves, series = self.fit.layout.curves, series_for(self.smoother)
+        bias = sample.smooths[SELECTION_BIAS].expanded(series, curves[SELECTION_BIAS].size)
+        layout = Layout({**curves, SELECTION_BIAS: bias}, controls_then(controls, column))
         fit = SeriesRegression.on_independent(sample, layout)
         first_step = step.carried_into(fit)
         if isinstance(self.smoother, Series) or column not in fit.layout.support:
             return fit.last_coefficient(column, first_step)
-        regression, absorbed = residual_regression(sample, self.smoother, fit.layout.support)
-        equations = EstimatingEquations.of_regression(regression, sample.covariance, absorbed)
-        return equations.after(first_step).separate(len(regression.coef) - 1)
+        equations = robinson(sample, self.smoother, fit.layout.support)
+        return equations.after(first_step).separate(len(fit.layout.support))
 
     def _step_with(self, name: str) -> IndexStep:
         probit = self.step.probit

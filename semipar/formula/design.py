@@ -101,7 +101,7 @@ def build_design(
     regressors, _ = selection.arrays(first, rows, ())
     second = outcome.read(frame, with_response=True)
     selected = rows[chosen == 1]
-    seen, unseen = _drop(selected, second.complete(selected), second.missing)
+    seen, lost = _drop(selected, second.complete(selected), second.missing)
     observed = np.searchsorted(rows, seen) if len(rows) < len(frame) else seen
     response = outcome.response.numbers(frame, seen)
     linear, smooths = outcome.arrays(second, seen, _names(focus))
@@ -116,16 +116,16 @@ def build_design(
             smooths,
             None if seen_weights is None else seen_weights / seen_weights.mean(),
         ),
-        Sample(selection.response.label, chosen, regressors, covariance, (), weight_values),
+        Sample(selection.response.label, chosen, regressors, covariance, {}, weight_values),
         observed,
         frozenset(
             name
-            for place, name in enumerate(regressors.names)
-            if selection.column_variables(place) - included
+            for column, name in enumerate(regressors.names)
+            if selection.column_variables(column) - included
         ),
     )
     raw = frame.subset(dict.fromkeys([*outcome.variables, *selection.variables]), rows)
-    seen_rows = Rows(frame.labels[seen], unseen)
+    seen_rows = Rows(frame.labels[seen], lost)
     return Design(
         text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded
     ), both

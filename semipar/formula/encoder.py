@@ -20,6 +20,7 @@ from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
 from semipar.formula.terms import Term
 from semipar.formula.values import check_finite
+from semipar.terms.linear import INTERCEPT
 
 
 class Reading:
@@ -114,7 +115,7 @@ class Encoder:
     def _name(self, names: list[str], owners: list[int]) -> None:
         if self.names:
             return
-        _check_distinct([*names, "Intercept"])
+        _check_distinct([*names, INTERCEPT])
         self.names, self.owners = names, owners
 
     def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, "_Coded"]:

@@ -1,7 +1,7 @@
 """One equation bound to a frame: its terms, its rows and its arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from semipar.formula.limits import check_size
 from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
 from semipar.formula.terms import Expander, Term
 from semipar.formula.values import Cells
-from semipar.sample import LinearTerm, Regressors, Smooth
+from semipar.terms.layout import Inputs
+from semipar.terms.linear import LinearTerm, Regressors
+from semipar.terms.smooth import Smooth
 
 #: ``s(.)`` gives a curve only to a column with at least this many distinct values.
 CURVE_VALUES = 10
@@ -33,6 +35,11 @@ class Index:
     def name(self) -> str:
         """What stands inside the brackets."""
         return ", ".join(factor.label for factor in self.factors)
+
+    @property
+    def key(self) -> str:
+        """That of its ``Smooth``."""
+        return f"s({self.name})"
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -108,9 +115,9 @@ class Equation:
         """Every column on the right-hand side."""
         return list(dict.fromkeys(name for factor in self.factors for name in factor.variables))
 
-    def column_variables(self, place: int) -> set[str]:
+    def column_variables(self, column: int) -> set[str]:
         """The data columns behind one column of the matrix."""
-        return _variables(self.encoder.terms[self.encoder.owners[place]])
+        return _variables(self.encoder.terms[self.encoder.owners[column]])
 
     def read(self, frame: Frame, with_response: bool) -> Reading:
         """Load the columns and find the missing values."""
@@ -119,11 +126,11 @@ class Equation:
 
     def arrays(
         self, reading: Reading, rows: Array, focus: Collection[str]
-    ) -> tuple[Regressors, tuple[Smooth, ...]]:
+    ) -> tuple[Regressors, dict[str, Smooth]]:
         """The right-hand side at the fit."""
         matrix = self.encoder.matrix(reading, rows)
         names, owners = self.encoder.names, self.encoder.owners
-        chosen = self.focus_places(focus)
+        chosen = self._focused(focus)
         regressors = Regressors(
             matrix,
             tuple(names),
@@ -132,33 +139,31 @@ class Equation:
             np.arange(len(names)),
             self.intercept,
         )
-        smooths = [
-            Smooth(
-                tuple(factor.label for factor in index.factors),
+        smooths = {}
+        for index in self.indexes:
+            values, variables = (
                 index.values(reading.frame, rows),
-                index.term.df,
-                index.term.shape,
+                tuple(f.label for f in index.factors),
             )
-            for index in self.indexes
-        ]
-        return regressors, tuple(
-            replace(smooth, typed=index.typed, focus=place in chosen[1], place=place)
-            for place, (smooth, index) in enumerate(zip(smooths, self.indexes, strict=True))
-        )
+            if index.key in smooths:
+                raise index.term.span.error(f"The formula has {index.key} twice. Remove one.")
+            options = index.term.df, index.term.shape, index.typed, index.key in chosen[1]
+            smooths[index.key] = Smooth(variables, values, *options)
+        return regressors, smooths
 
-    def focus_places(self, focus: Collection[str]) -> tuple[set[int], set[int]]:
+    def _focused(self, focus: Collection[str]) -> tuple[set[int], set[str]]:
         """The columns and the curves that ``focus`` names, by term or by coefficient."""
         columns: dict[str, set[int]] = {}
-        curves: dict[str, set[int]] = {}
+        curves: dict[str, set[str]] = {}
         if not focus:
             return set(), set()
-        for place, name in enumerate(self.encoder.names):
-            term = self.encoder.terms[self.encoder.owners[place]]
+        for column, name in enumerate(self.encoder.names):
+            term = self.encoder.terms[self.encoder.owners[column]]
             for spelling in (name, ":".join(factor.label for factor in term)):
-                columns.setdefault(normalised(spelling), set()).add(place)
-        for place, index in enumerate(self.indexes):
-            curves[normalised(index.name)] = curves[normalised(f"s({index.name})")] = {place}
-        exact = {name: {place} for place, name in enumerate(self.encoder.names)}
+                columns.setdefault(normalised(spelling), set()).add(column)
+        for index in self.indexes:
+            curves[normalised(index.name)] = curves[normalised(index.key)] = {index.key}
+        exact = {name: {column} for column, name in enumerate(self.encoder.names)}
         for name in focus:
             if normalised(name) not in columns and normalised(name) not in curves:
                 options = [*self.encoder.names, *(index.name for index in self.indexes)]
@@ -180,11 +185,9 @@ class Equation:
         _check_new(frame, self.factors)
         return self.read(frame, with_response=False)
 
-    def new_arrays(
-        self, reading: Reading, rows: Array, fitted: Regressors
-    ) -> tuple[Array, dict[int, Array]]:
+    def new_arrays(self, reading: Reading, rows: Array, fitted: Regressors) -> Inputs:
         """The columns that a fit kept, and the indexes, of new rows."""
-        indexes = {at: index.values(reading.frame, rows) for at, index in enumerate(self.indexes)}
+        indexes = {index.key: index.values(reading.frame, rows) for index in self.indexes}
         matrix = self.encoder.matrix(reading, rows)
         for name, alias in fitted.aliases.items():
             if (broken := alias.broken_by(matrix)).any():
@@ -193,7 +196,9 @@ class Equation:
                     f"the new data, whose combination of values it never saw: {shown(name)} "
                     f"{fitted.omitted[name]} in the fitted rows. Drop such rows."
                 )
-        return matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.places], indexes
+        return Inputs(
+            matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.origins], indexes
+        )
 
     def _index_factor(self, span: Span, frame: Frame) -> Factor:
         if span.text not in frame and span.text.isdigit():

@@ -9,23 +9,23 @@ from scipy import special
 
 from semipar.arrays import Array, ratio
 from semipar.covariance.estimates import Estimates, Test, critical_value
-from semipar.smoothers.bases import Basis, Expansion, OnProbability, slope, thinned
-from semipar.smoothers.series import Spline, bias_curve_size, usual_size
+from semipar.smoothers.bases import Expansion, slope, thinned
+from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import orthonormal_rows
+from semipar.terms.smooth import SeriesTerm
 
 _BAND_DRAWS = 10_000
 _LANDMARKS = 1000
+#: Probes for each function of the usual basis: with more, robust tests reject too often.
+_PROBE_SHARE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class SeriesCurve:
     """A basis times estimated coefficients, centred to mean zero over the sample."""
 
-    basis: Basis
-    #: The basis functions' means over the sample.
-    centre: Array
+    term: SeriesTerm
     estimates: Estimates
-    index: Array
     #: The degrees of freedom and tuning, where they are not just the size of the basis.
     edf: float | None = None
     tuning: str | None = None
@@ -33,9 +33,16 @@ class SeriesCurve:
     companion: "SeriesCurve | None" = None
 
     @property
+    def index(self) -> Array:
+        """The sample's values of the curve's variables."""
+        return self.term.smooth.index
+
+    @property
     def function(self) -> Expansion:
         """The estimated curve."""
-        return Expansion(self.basis, self.estimates.coef, -self.centre @ self.estimates.coef)
+        return Expansion(
+            self.term.basis, self.estimates.coef, -np.sum(self.term.centre * self.estimates.coef)
+        )
 
     @cached_property
     def landmarks(self) -> Array:
@@ -60,8 +67,8 @@ class SeriesCurve:
     def _spread(self, index: Array, derivative: bool) -> tuple[Array, Array]:
         def rows(part: slice) -> Array:
             if derivative:
-                return slope(self.basis.dense, index[part], self.index.min(), self.index.max())
-            return self.basis.dense(index[part]) - self.centre
+                return slope(self.term.basis.dense, index[part], self.index.min(), self.index.max())
+            return self.term.centred(index[part])
 
         return self.estimates.errors_at(rows, len(index))
 
@@ -70,7 +77,7 @@ class SeriesCurve:
         points = thinned(self.landmarks, 100 * self.index.shape[1] ** 2)
         if self.index.shape[1] == 1:
             points = np.union1d(points, np.linspace(points[0], points[-1], 60))[:, None]
-        root = (self.basis.dense(points) - self.centre) @ self.estimates.root
+        root = self.term.centred(points) @ self.estimates.root
         root = ratio(root, np.linalg.norm(root, axis=1, keepdims=True))
         directions, spreads, _ = np.linalg.svd(root, full_matrices=False)
         kept = spreads > 1e-4 * spreads[0]
@@ -99,7 +106,7 @@ class SeriesCurve:
     @cached_property
     def _at_landmarks(self) -> tuple[Array, Array]:
         """For both tests: the basis there, and orthonormal rows that span it and a constant."""
-        values = self.basis.dense(self.landmarks)
+        values = self.term.basis.dense(self.landmarks)
         return values, orthonormal_rows(np.vstack([np.ones(len(values)), values.T]))
 
     def _probes(self, points: Array, values: Array) -> Array:
@@ -108,11 +115,10 @@ class SeriesCurve:
         For a robust test they are fewer than the basis, and bounded, so that none rests on one
         outlying row, whose error the fit would hide.
         """
-        size, usual = self.basis.size, usual_size(*self.index.shape)
-        usual = bias_curve_size(len(self.index)) if isinstance(self.basis, OnProbability) else usual
+        size, usual = self.term.size, self.term.smooth.usual_size
         if size <= (usual if self.estimates.influence is None else 3):
             return values
         ranks = (
             np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in points.T]) * 1.0
         )
-        return Spline(degree=1).first_basis(ranks, ceil(0.7 * min(size, usual)))(ranks)
+        return Spline(degree=1).first_basis(ranks, ceil(_PROBE_SHARE * min(size, usual)))(ranks)

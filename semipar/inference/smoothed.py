@@ -7,22 +7,26 @@ import numpy as np
 from scipy import sparse
 
 from semipar.arrays import Array
+from semipar.covariance.equations import FirstStep
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
-from semipar.inference.series_model import Layout, SeriesModel
+from semipar.inference.curves import SeriesCurve
+from semipar.inference.fitted_curve import FittedCurve
 from semipar.sample import Sample
 from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Grid
 from semipar.smoothers.linear import LinearProjection
 from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import matrix_root
+from semipar.terms.layout import Layout
+from semipar.terms.smooth import SeriesTerm
 
 _REPLICATIONS = 200
 _BOOTSTRAP_NODES = 90
 
 
 @dataclass(frozen=True, eq=False)
-class SmoothedCurve:
+class SmoothedCurve(FittedCurve):
     """The smoother's fit of g to the outcome less its linear part."""
 
     sample: Sample
@@ -31,49 +35,67 @@ class SmoothedCurve:
     #: The linear columns used, and their coefficients followed by any first step's.
     support: Array
     slopes: Estimates
-    #: Weighted residuals of a spline fit, scaled to stand for the errors.
+    #: Weighted residuals of the series fit, scaled to stand for the errors.
     noise: Array
-    #: How the fit moves with a first step's coefficients: rows by coefficients.
-    first_step_shift: Array | None = None
+    first_step: FirstStep | None
 
     @property
     def has_errors(self) -> bool:
         """Whether intervals for the curve can be justified."""
         return isinstance(self.projection, LinearProjection) or self.smoother.can_bootstrap
 
+    @property
+    def has_slopes(self) -> bool:
+        """A fit under constraints is too rough to have any."""
+        return not self.smoother.can_bootstrap
+
     @cached_property
-    def model(self) -> SeriesModel:
-        """The curve's values on a grid and the slopes, with their joint covariance."""
-        smooth = self.sample.smooths[0]
-        if isinstance(self.projection, LinearProjection):
-            grid, own = self.projection.binned.grid, self._exact_root(self.projection)
-        elif self.smoother.can_bootstrap:
-            grid = Grid.covering(smooth.index, _BOOTSTRAP_NODES)
-            own = self._bootstrap_root(grid)
-        else:
+    def errors(self) -> SeriesCurve:
+        """The curve's values on a grid."""
+        (term,) = self.layout.curves.values()
+        return SeriesCurve(term, self.estimates.take(slice(term.size)), companion=self.series)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The grid, and the linear columns."""
+        if not self.has_errors:
             raise IdentificationError(
                 f"There are no intervals for a curve fitted by {self.smoother.name}: its smoothing "
                 "bias is unknown, and resampling does not reveal it. The coefficients' intervals "
                 'are valid. For the curve, fit again with smoother="spline" or "kernel".'
             )
+        smooth, grid = self.estimate.smooth, self._grid
+        term = SeriesTerm(smooth, grid, grid(smooth.index).mean(axis=0))
+        return Layout({smooth.key: term}, self.support, intercept=False)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The values on the grid and the slopes, with their joint covariance."""
+        sample, projection, others = self.sample, self.projection, self.slopes.root
+        columns, nodes = sample.linear.matrix[:, self.layout.support], self._grid.nodes
+        if isinstance(projection, LinearProjection):
+            own = self._exact_root(projection)
+        else:
+            own = self._bootstrap_root(self._grid)
         # An error in the slopes, or in the index, shifts the curve by its projection.
-        columns = self.sample.linear.matrix[:, self.support]
-        if self.first_step_shift is not None:
-            columns = np.hstack([columns, self.first_step_shift])
-        shift = np.zeros((grid.size, 0))
+        if self.first_step is not None:
+            columns = np.hstack([columns, (self.first_step.jacobian / sample.root_weights).T])
+        shift = np.zeros((len(nodes), 0))
         if columns.size:
-            shift = Spline().fit(smooth.index, columns, self.sample.weights).predict(grid.nodes)
-        others = self.slopes.root
+            shift = Spline().fit(self.series.index, columns, sample.weights).predict(nodes)
         root = np.block([[own, -shift @ others], [np.zeros((len(others), own.shape[1])), others]])
-        coef = np.append(self.projection.predict(grid.nodes)[:, 0], self.slopes.coef)
-        estimates = Estimates(coef, root, self.slopes.most_df)
-        layout = Layout({smooth.place: grid}, self.support, intercept=False)
-        centres = {smooth.place: grid(smooth.index).mean(axis=0)}
-        return SeriesModel(layout, centres, estimates, self.sample.indexes)
+        coef = np.append(self.projection.predict(nodes)[:, 0], self.slopes.coef)
+        return Estimates(coef, root, self.slopes.most_df)
+
+    @cached_property
+    def _grid(self) -> Grid:
+        if isinstance(self.projection, LinearProjection):
+            return self.projection.binned.grid
+        return Grid.covering(self.series.index, _BOOTSTRAP_NODES)
 
     @property
     def _units(self) -> Array:
-        return self.sample.covariance.units(self.sample.smooths[0].index, self.sample.response)
+        return self.sample.covariance.units(self.series.index, self.sample.response)
 
     def _exact_root(self, projection: LinearProjection) -> Array:
         rows, units = np.arange(self.sample.size), self._units
@@ -88,7 +110,7 @@ class SmoothedCurve:
         Errors are measured from the pilot, so they include the smoother's bias.
         """
         sample, units = self.sample, self._units
-        index = sample.smooths[0].index
+        index = self.series.index
         pilot = Spline().fit(index, self.projection.fitted, sample.weights)
         smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []

@@ -14,7 +14,7 @@ _INDEPENDENT = Classical()
 _MAX_PASSES = 15
 _FIRST_COLUMNS = 5
 #: The usual factor between the penalty and the bound on noise.
-_SLACK = 1.1
+SLACK = 1.1
 #: The share of the penalty that a column pays once its refitted t statistic passes that bound.
 _SURE_SHARE = 0.25
 #: A loading is at least this share of its homoskedastic value, or a column that fits its few
@@ -22,7 +22,7 @@ _SURE_SHARE = 0.25
 _LOADING_FLOOR = 0.1
 
 
-def plugin_level(rows: int, columns: int, constant: float = _SLACK) -> float:
+def plugin_level(rows: int, columns: int, constant: float = SLACK) -> float:
     """A level that the largest self-normalised score of pure noise rarely reaches."""
     tail = 0.1 / np.log(max(rows, 3)) / (2 * max(columns, 1))
     return float(-constant * special.ndtri(tail) / np.sqrt(rows))
@@ -89,7 +89,7 @@ class Plugin:
             scores = self._covariance.root(pulls, resid)
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
-            bound = self.level / _SLACK * len(target) / np.sqrt(len(target) - used)
+            bound = self.level / SLACK * len(target) / np.sqrt(len(target) - used)
             sure = support[np.abs(refit) > bound * se]
             state = support.tolist(), sure.tolist()
             if state in seen or row_norms(resid) <= COLLINEAR * row_norms(target):

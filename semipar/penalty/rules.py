@@ -1,4 +1,4 @@
-"""The Lasso step (8) of Zhu's estimator under each rule for its penalty."""
+"""The Lasso step of Zhu (2017), (8), under each rule for its penalty."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -9,7 +9,7 @@ from scipy import special
 from semipar.arrays import Array, ratio
 from semipar.covariance import Covariance
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
-from semipar.penalty.plugin import Plugin
+from semipar.penalty.plugin import SLACK, Plugin
 from semipar.solvers.lasso import Lasso
 from semipar.solvers.least_squares import orthonormal_rows
 
@@ -59,8 +59,8 @@ class LassoFit:
     level: float
     coef: Array
     path: Path | None = None
-    #: The places of the curves that a group Lasso kept; ``None`` if curves were not penalised.
-    curves: tuple[int, ...] | None = None
+    #: The keys of the curves that a group Lasso kept; ``None`` if curves were not penalised.
+    curves: tuple[str, ...] | None = None
 
 
 def check_penalty(penalty: object, names: tuple[str, ...]) -> Penalty:
@@ -139,7 +139,7 @@ class LassoStep:
     def _square_root(self) -> tuple[float, Array]:
         """Minimise rms(residual) + level * |b|: a Lasso whose penalty scales with its noise."""
         count, rows = self._columns.shape
-        level = float(-1.1 * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows))
+        level = float(-SLACK * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows))
         solver, coef = Lasso(self._columns), np.zeros(count)
         noise = total = self._noise(coef)
         for _ in range(2000):
@@ -150,7 +150,7 @@ class LassoStep:
         raise ConvergenceError('The square-root Lasso did not converge. Use penalty="plugin".')
 
     def _zhu(self, probit: ZhuRule) -> tuple[float, Array]:
-        """Section 5.2 of the paper: over-penalise once, then adjust twice."""
+        """Zhu (2017), section 5.2: over-penalise once, then adjust twice."""
         count, rows = self._columns.shape
         probit_rate = np.log(max(probit.columns, 2)) / probit.rows
         index_error = np.sqrt(max(probit.selected, 1) * probit_rate)

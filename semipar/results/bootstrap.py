@@ -10,7 +10,7 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.errors import ConvergenceError, SemiparError, check_choice
 from semipar.estimators.fit import Fit
-from semipar.inference.replicate import Failure, attempt, count_failures, replicate
+from semipar.replicate import Failure, attempt, count_failures, replicate
 from semipar.report.render import Summarised, Summary
 from semipar.report.table import Table, number
 from semipar.results.coefficients import check_alpha
@@ -87,18 +87,18 @@ class Resampler:
 
     def __init__(
         self,
-        recipe: Callable[[Any], Any],
+        estimator: Callable[[Any], Any],
         sample: Sample | SelectedSample,
         fit: Fit,
         names: list[str],
         method: str | None,
     ) -> None:
-        self._recipe, self._sample, self._names = recipe, sample, names
+        self._estimator, self._sample, self._names = estimator, sample, names
         rows = sample.selection if isinstance(sample, SelectedSample) else sample
         self._method = method or ("pairs" if rows.covariance.independent else "cluster")
         self._check(rows)
         # Draws refer to a canonical order, so that the order of the rows changes nothing.
-        keys = [rows.response, *rows.indexes.values(), rows.linear.matrix[:, :50]]
+        keys = [rows.response, *rows.inputs.indexes.values(), rows.linear.matrix[:, :50]]
         if isinstance(sample, SelectedSample):
             keys.append(np.bincount(sample.observed, sample.outcome.response, rows.size))
         self._units = rows.covariance.units(*keys)
@@ -126,14 +126,13 @@ class Resampler:
         return attempt(self._coefficients, generator)
 
     def _coefficients(self, generator: np.random.Generator) -> Array:
-        fit = self._recipe(self._draw(generator))
+        fit = self._estimator(self._draw(generator))
         fit = getattr(fit, "outcome", fit)
         # A resample that lacks a base level measures the other levels from a new one.
-        known = fit.columns.keys() - (_normalised(fit) - self._normalised)
+        known = set(fit.names) - (_normalised(fit) - self._normalised)
         if lost := [name for name in self._names if name not in known]:
             raise SemiparError(f"{lost[0]!r} cannot be estimated on the resampled rows.")
-        columns = np.array([fit.columns[name] for name in self._names], dtype=np.intp)
-        return fit.estimates(columns).coef
+        return fit.estimates(self._names).coef
 
     def _draw(self, generator: np.random.Generator) -> Sample | SelectedSample:
         count = self._units.max() + 1

@@ -14,10 +14,7 @@ from semipar.report import plots
 from semipar.report.render import Summary
 from semipar.report.table import Table, number
 from semipar.results.coefficients import Coefficients, check_alpha
-from semipar.results.heckman import HeckmanResults
 from semipar.results.regression import Results
-from semipar.results.selection import SelectionResults
-from semipar.results.tables import kept_terms
 
 _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
 _LEVEL = re.compile(r"\[[^\]]*\]")
@@ -139,10 +136,10 @@ def _collect(
     alpha: float,
 ) -> tuple[list[str], dict[str, pd.DataFrame]]:
     """The rows' labels, and each model's table on those that it has."""
-    owned = {name: _by_key(_terms(model)) for name, model in models.items()}
+    owned = {name: _by_key(terms_of(model)) for name, model in models.items()}
     known = {key: _display(term) for own in reversed(owned.values()) for key, term in own.items()}
     if terms is None:
-        terms = [term for model in models.values() for term in _terms(model, shown_only=True)]
+        terms = [term for model in models.values() for term in terms_of(model, shown_only=True)]
     renamed = {}
     for term, label in (labels or {}).items():
         keys = _keys_of(term, known)
@@ -158,7 +155,7 @@ def _collect(
     found = {}
     for name, model in models.items():
         keys = [key for key in rows if key in owned[name]]
-        table = _tidy(model, [owned[name][key] for key in keys], alpha)
+        table = tidy_of(model, [owned[name][key] for key in keys], alpha)
         found[name] = table.set_axis([rows[key] for key in keys])
     return list(rows.values()), found
 
@@ -195,13 +192,15 @@ def _key(term: str) -> str:
     return ":".join(sorted(factors))
 
 
-def _terms(model: Any, shown_only: bool = False) -> list[str]:
+def terms_of(model: Any, shown_only: bool = False) -> list[str]:
+    """The coefficients of a result of ours or of statsmodels, or of a tidy frame."""
     if not isinstance(model, Coefficients):
         return list(model.index if isinstance(model, pd.DataFrame) else model.params.index)
     return [model._names[at] for at in model._shown] if shown_only else list(model._names)
 
 
-def _tidy(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:
+def tidy_of(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:
+    """Some of them as a tidy frame."""
     if isinstance(model, Coefficients):
         return model.tidy(alpha, terms)
     if isinstance(model, pd.DataFrame):
@@ -220,17 +219,6 @@ def _facts(model: Any, digits: int) -> dict[str, str]:
     if isinstance(model, pd.DataFrame):
         return {}
     facts = {"Rows": f"{int(model.nobs):,}", "Std errors": str(getattr(model, "cov_type", ""))}
-    if isinstance(model, SelectionResults):
-        facts["Selected rows"], facts["Selection"] = f"{model.nobs_selected:,}", "any curve"
-    elif hasattr(model, "rsquared"):
+    if hasattr(model, "rsquared"):
         facts["R-squared"] = number(model.rsquared, digits)
-    if isinstance(model, HeckmanResults):
-        facts["Selection"], facts["rho"] = "normal", number(model.rho, digits)
-    if isinstance(model, Results):
-        curves = [smooth.name for smooth in model._shown_curves]
-        facts["Curves"] = ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}"
-        terms = model._fit.sample.linear.columns_of
-        facts["Fixed effects"] = ", ".join(term.name for term in terms if term.is_fixed_effect)
-        if model.penalty_level is not None:
-            facts["Lasso keeps"] = f"{kept_terms(model._fit, model.selected):,}"
-    return facts
+    return facts | (model._facts(digits) if isinstance(model, Results) else {})

@@ -1,7 +1,6 @@
 """One fitted curve, in the user's units."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.covariance.estimates import Test
 from semipar.errors import DataError, IdentificationError, SemiparError, check_choice, listing
-from semipar.estimators.fit import CurveEstimate, Fit
+from semipar.estimators.fit import Fit
 from semipar.formula.equation import Index
 from semipar.formula.frame import Frame
+from semipar.inference.fitted_curve import CurveEstimate, FittedCurve
 from semipar.report import plots
 from semipar.results.coefficients import check_alpha
-from semipar.sample import Smooth
 from semipar.smoothers.bases import slope, thinned
+from semipar.terms.smooth import Smooth
 
 _GRID_POINTS = 100
 
@@ -32,7 +32,7 @@ class Curve:
     """
 
     _fit: Fit
-    _place: int
+    _smooth: Smooth
     _index: Index | None
     _raw: pd.DataFrame
 
@@ -82,7 +82,7 @@ class Curve:
         """
         check_alpha(alpha)
         if simultaneous:
-            alpha = self._fit.curve_errors(self._place).band_alpha(alpha)
+            alpha = self._fitted.errors.band_alpha(alpha)
         labels, index = self._points(at)
         return self._table(self._values(labels, index), index, alpha, derivative=False)
 
@@ -94,7 +94,7 @@ class Curve:
         """
         check_alpha(alpha)
         self._need_one_variable("A derivative")
-        if self._fit.smoothed and self._fit.smoothed.smoother.can_bootstrap:
+        if not self._fitted.has_slopes:
             raise IdentificationError(
                 f"A fit by {self._fit.smoother} does not estimate slopes well enough for an "
                 'interval. For a derivative use smoother="spline" or "kernel".'
@@ -120,7 +120,7 @@ class Curve:
             ``s()``. Both use a fit without the shape: the series itself, or else a spline.
         """
         check_choice("hypothesis", hypothesis, ("zero", "linear"))
-        return self._fit.tested_curve(self._place).test(hypothesis)
+        return self._fitted.series.test(hypothesis)
 
     def plot(
         self, ax: Any = None, alpha: float = 0.05, residuals: bool = False, rug: bool = True
@@ -147,8 +147,8 @@ class Curve:
             return plots.surface(ax, labels, index, self._estimate(index))
         points = np.linspace(index.min(), index.max(), 2 * _GRID_POINTS)[:, None]
         values, bands = self._estimate(points), {}
-        if self._fit.has_curve_errors:
-            errors = self._fit.curve_errors(self._place)
+        if self._fitted.has_errors:
+            errors = self._fitted.errors
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
                 half = np.where(smooth.covers(points), errors.interval(points, level)[1], np.nan)
                 bands[f"{100 * (1 - alpha):g}% {kind}"] = values - half, values + half
@@ -162,12 +162,12 @@ class Curve:
         return f"<Curve {self._smooth.label}: {self._fit.smoother}, {self.tuning}>"
 
     @property
-    def _smooth(self) -> Smooth:
-        return self._fit.sample.smooth(self._place)
+    def _fitted(self) -> FittedCurve:
+        return self._fit.curve(self._smooth.key)
 
-    @cached_property
+    @property
     def _estimate(self) -> CurveEstimate:
-        return self._fit.curve(self._place)
+        return self._fitted.estimate
 
     @property
     def _variable(self) -> str | None:
@@ -183,7 +183,7 @@ class Curve:
         return pd.Series(values, labels, name=self._smooth.label)
 
     def _partial_residuals(self) -> Array:
-        in_fit = self._fit.surface.curves.get(self._place)
+        in_fit = self._fit.predictor.curves.get(self._smooth.key)
         return self._fit.resid + (in_fit(self._smooth.index) if in_fit else 0.0)
 
     def _points(self, at: Any) -> tuple[pd.Index, Array]:
@@ -216,7 +216,7 @@ class Curve:
     def _table(
         self, estimate: pd.Series, index: Array, alpha: float, derivative: bool, scale: Any = 1.0
     ) -> pd.DataFrame:
-        inside, errors = self._smooth.covers(index), self._fit.curve_errors(self._place)
+        inside, errors = self._smooth.covers(index), self._fitted.errors
         se, half = np.full((2, len(index)), np.nan)
         se[inside], half[inside] = errors.interval(index[inside], alpha, derivative)
         se, half = se * scale, half * scale

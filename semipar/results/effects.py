@@ -15,7 +15,7 @@ from semipar.formula.design import Design
 from semipar.formula.frame import Frame
 from semipar.formula.values import Cells
 from semipar.results.prediction import Points
-from semipar.sample import SELECTION_INDEX
+from semipar.terms.smooth import SELECTION_BIAS
 
 _MOST_LEVELS = 50
 
@@ -28,9 +28,11 @@ def average_effects(
     weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.all_weights
     weights = weights / weights.sum()
     # After a Lasso, the bias curve's fit has the controls of every term that was selected.
-    chosen = fit.outcome.surface.support
-    fit = replace(fit, outcome=fit.outcome.for_curve(SELECTION_INDEX))
-    chosen = np.intersect1d(chosen, fit.outcome.surface.support)
+    chosen = fit.outcome.predictor.support
+    fit = replace(fit, outcome=fit.outcome.for_curve(SELECTION_BIAS))
+    chosen = np.intersect1d(chosen, fit.outcome.predictor.support)
+
+    width = 1 + fit.gradient(kind, read(data[:1]).inputs).shape[1]
 
     def average(variable: str, values: Any, per: Any) -> Array:
         """The mean of predictions and their gradients over ``per``, with one variable replaced."""
@@ -39,11 +41,11 @@ def average_effects(
         try:
             points, total, shares = read(moved), np.zeros(1), weights / per
         except IdentificationError:  # Some rows would move to a cell without data.
-            return np.full(1 + len(fit.uncertainty(kind).coef), np.nan)
+            return np.full(width, np.nan)
         for rows in chunks(len(data), 50_000):
-            part = points.part(rows)
+            part = points.inputs[rows]
             total = total + shares[rows] @ np.column_stack(
-                [fit.predict(kind, *part), fit.gradient(kind, *part)]
+                [fit.predict(kind, part), fit.gradient(kind, part)]
             )
         return total
 
@@ -52,9 +54,8 @@ def average_effects(
         for name, change in _changes(design, data, variable, average):
             names.append(name)
             changes.append(change)
-    uncertainty = fit.uncertainty(kind)
-    table = np.reshape(changes, (len(names), 1 + len(uncertainty.coef)))
-    spread = uncertainty.combine(table[:, 1:])
+    table = np.reshape(changes, (len(names), width))
+    spread = fit.uncertainty(kind).combine(table[:, 1:])
     return names, Estimates(table[:, 0], spread.known_root, spread.df)
 
 
@@ -63,12 +64,12 @@ def _variables(design: Design, fit: SelectionFit, chosen: Array, kind: str) -> l
     assert design.selection is not None
     used: set[str] = set()
     if kind != "probability":
-        places = fit.outcome.sample.linear.places[chosen]
-        used.update(*map(design.outcome.column_variables, places))
+        origins = fit.outcome.sample.linear.origins[chosen]
+        used.update(*map(design.outcome.column_variables, origins))
         used.update(*(index.variables for index in design.outcome.indexes))
     if kind != "unconditional":
-        places = fit.step.probit.sample.linear.places[fit.step.probit.layout.support]
-        used.update(*map(design.selection.column_variables, places))
+        origins = fit.step.probit.sample.linear.origins[fit.step.probit.layout.support]
+        used.update(*map(design.selection.column_variables, origins))
     return [name for name in design.raw.columns if name in used]
 
 

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from semipar.arrays import Array
+from semipar.covariance.equations import FIRST_STEP
 from semipar.estimators.heckman import HeckmanFit
-from semipar.report.table import Table
+from semipar.estimators.heckman_ml import Maximum
+from semipar.report.table import Table, number
 from semipar.results import selection_tables
 from semipar.results.selection import SelectionResults
+from semipar.terms.layout import LINEAR, Inputs
+from semipar.terms.linear import INTERCEPT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +35,7 @@ class HeckmanResults(SelectionResults):
     @property
     def intercept(self) -> float:
         """The outcome equation's intercept."""
-        return float(self.params.get("Intercept", 0.0))
+        return float(self.params.get(INTERCEPT, 0.0))
 
     @property
     def llf(self) -> float | None:
@@ -40,52 +45,42 @@ class HeckmanResults(SelectionResults):
     @property
     def maxima(self) -> list["LocalMaximum"]:
         """Every maximum that the search found, highest first; empty for the two-step estimator."""
-        names, selection = list(self._names), list(self.selection._names)
-        found = []
-        for maximum in self._both.maxima:
-            estimates = maximum.estimates
-            outcome = estimates.take(np.array(self._joint_positions))
-            first = estimates.take(slice(-2 - len(selection), -2))
-            found.append(
-                LocalMaximum(
-                    maximum.loglik,
-                    *map(float, (*estimates.coef[:-3:-1], *estimates.se[:-3:-1])),
-                    *(pd.Series(v, names, copy=True) for v in (outcome.coef, outcome.se)),
-                    *(pd.Series(v, selection, copy=True) for v in (first.coef, first.se)),
-                )
-            )
-        return found
+        return [self._local(maximum) for maximum in self._both.maxima]
+
+    def _local(self, maximum: Maximum) -> "LocalMaximum":
+        outcome, selection, rho, sigma = (
+            maximum.estimates.block(*names)
+            for names in ([INTERCEPT, LINEAR], [FIRST_STEP], ["rho"], ["sigma"])
+        )
+        return LocalMaximum(
+            maximum.loglik,
+            *(value.item() for value in (rho.coef, sigma.coef, rho.se, sigma.se)),
+            *map(self._series, (outcome.coef, outcome.se)),
+            *map(self.selection._series, (selection.coef, selection.se)),
+        )
+
+    def _facts(self, digits: int) -> dict[str, str]:
+        return super()._facts(digits) | {"Selection": "normal", "rho": number(self.rho, digits)}
+
+    def _inside(self, inputs: Inputs) -> Array:
+        return np.ones(len(inputs.matrix), dtype=bool)  # The Mills ratio is known everywhere.
 
     @property
-    def _joint_positions(self) -> list[int]:
-        linear = self._fit.refit.layout.linear
-        return [0] * self._fit.refit.layout.intercept + list(range(linear.start, linear.stop))
-
-    def _heading(self) -> tuple[str, list[tuple[str, str]]]:
-        both = self._both
-        errors = self._fit.sample.covariance.describe()
-        facts = [("Errors", selection_tables.errors_fact(both))]
-        if both.maxima:
-            beyond = ""
-            if both.boundary is not None:
-                beyond = (
-                    f". It rises higher still towards rho = {both.boundary:g}, where no standard "
-                    "errors are valid: compare the two-step estimate"
-                )
-            facts.append(("Log-likelihood", f"{both.maxima[0].loglik:.3f}{beyond}"))
-        facts += [("Weights", self._design.weights)] if self._design.weights else []
-        facts.append(("Standard errors", errors + ", with the probit's error" * (not both.maxima)))
+    def _title(self) -> str:
         return (
-            f"Heckman selection model, {'maximum likelihood' if both.maxima else 'two-step'}",
-            facts,
+            f"Heckman selection model, {'maximum likelihood' if self._both.maxima else 'two-step'}"
+        )
+
+    def _method(self) -> list[tuple[str, str]]:
+        facts = super()._method()
+        return selection_tables.errors_facts(self._both) + (
+            facts if self._both.maxima else selection_tables.with_first_step(facts)
         )
 
     def _tables(self, alpha: float) -> list[Table]:
         found = super()._tables(alpha)
         if len(self._both.maxima) > 1:
-            found.insert(
-                -1, selection_tables.maxima(self._both, list(self._names), self._joint_positions)
-            )
+            found.insert(-1, selection_tables.maxima(self._both, self._names))
         return found
 
 

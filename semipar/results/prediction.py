@@ -1,7 +1,7 @@
 """Predictions with the uncertainty of their means."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,17 @@ from semipar.covariance.estimates import Estimates, critical_value
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame
 from semipar.results.coefficients import check_alpha
-from semipar.sample import Regressors
+from semipar.terms.layout import Inputs
+from semipar.terms.linear import Regressors
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Rows to predict at: their labels, which of them are complete, and the arrays of those."""
+    """Rows to predict at: their labels, which of them are complete, and the inputs of those."""
 
     labels: pd.Index
     complete: Array
-    matrix: Array
-    indexes: dict[int, Array]
-    #: The selection equation's columns, if the model has one.
-    selection: Array
+    inputs: Inputs
 
     @classmethod
     def read(
@@ -42,24 +40,17 @@ class Points:
         for reading in readings.values():
             rows = reading.complete(rows)
 
-        def arrays(
-            equation: Equation | None, wanted: Regressors | None
-        ) -> tuple[Array, dict[int, Array]]:
+        def inputs(equation: Equation | None, wanted: Regressors | None) -> Inputs:
             if equation is None or wanted is None or not len(rows):
-                return np.zeros((len(rows), wanted.count if wanted else 0)), {}
+                return Inputs(np.zeros((len(rows), wanted.count if wanted else 0)))
             return equation.new_arrays(readings[equation], rows, wanted)
 
-        first = arrays(selection, selection_columns)[0]
-        return cls(frame.labels, rows, *arrays(outcome, columns), first)
+        first = inputs(selection, selection_columns).matrix
+        return cls(frame.labels, rows, replace(inputs(outcome, columns), selection=first))
 
-    def evaluate(self, function: Callable[[Array, Array, dict[int, Array]], Array]) -> pd.Series:
-        """A function of the complete rows' arrays, with NaN for the other rows."""
-        return self.spread(function(*self.part(slice(None))) if len(self.complete) else np.empty(0))
-
-    def part(self, rows: slice) -> tuple[Array, Array, dict[int, Array]]:
-        """Some of the complete rows: selection columns, linear columns and indexes."""
-        indexes = {place: index[rows] for place, index in self.indexes.items()}
-        return self.selection[rows], self.matrix[rows], indexes
+    def evaluate(self, function: Callable[[Inputs], Array]) -> pd.Series:
+        """A function of the complete rows' inputs, with NaN for the other rows."""
+        return self.spread(function(self.inputs) if len(self.complete) else np.empty(0))
 
     def spread(self, values: Array) -> pd.Series:
         """Values for the complete rows, with NaN for the others."""
@@ -81,13 +72,13 @@ class Prediction:
         cls,
         points: Points,
         mean: pd.Series,
-        gradient: Callable[..., Array],
+        gradient: Callable[[Inputs], Array],
         estimates: Estimates,
         inside: Array,
     ) -> "Prediction":
         """Apply the delta method."""
         se, df = estimates.errors_at(
-            lambda rows: gradient(*points.part(rows)), len(points.complete)
+            lambda rows: gradient(points.inputs[rows]), len(points.complete)
         )
         return cls(mean, points.spread(np.where(inside, se, np.nan)), points.spread(df))
 

@@ -11,6 +11,7 @@ from semipar.report.render import Summary
 from semipar.report.table import Table
 from semipar.results import tables
 from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
+from semipar.terms.linear import INTERCEPT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +66,7 @@ class ProbitResults(Coefficients):
     @cached_property
     def _names(self) -> tuple[str, ...]:
         probit = self._fit.step.probit
-        return ("Intercept",) * probit.layout.intercept + probit.names
+        return (INTERCEPT,) * probit.layout.intercept + probit.names
 
     @property
     def _terms(self) -> dict[str, list[str]]:

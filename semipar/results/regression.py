@@ -1,4 +1,4 @@
-"""The result of a partially linear or an additive model."""
+"""What the result of every model has."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,21 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import NO_POSITIONS, Array, weighted_mean
+from semipar.arrays import Array, weighted_mean
 from semipar.covariance.estimates import Estimates
 from semipar.errors import SemiparError, listing, shown, suggestion
 from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
-from semipar.formula.equation import normalised
+from semipar.formula.equation import Index, normalised
 from semipar.report import plots
 from semipar.report.render import Summary
+from semipar.report.table import number
 from semipar.results import tables
 from semipar.results.bootstrap import Bootstrap, Resampler
 from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
 from semipar.results.curve import Curve
 from semipar.results.prediction import Points, Prediction
-from semipar.sample import SELECTION_INDEX, Sample, SelectedSample, Smooth
+from semipar.sample import Sample, SelectedSample
+from semipar.terms.layout import Inputs
+from semipar.terms.linear import INTERCEPT
+from semipar.terms.smooth import SELECTION_BIAS, Smooth
 
 #: After a Lasso, terms that were typed are all shown if they are no more than this.
 _FEW_TERMS = 20
@@ -36,7 +40,7 @@ class Results(Coefficients):
     _design: Design
     _fit: Fit
     #: The estimator with its options, which the bootstrap calls again.
-    _recipe: partial[Any]
+    _estimator: partial[Any]
 
     @property
     def model(self) -> ModelInfo:
@@ -61,7 +65,7 @@ class Results(Coefficients):
     @property
     def intercept(self) -> float:
         """The level of the fit that ``predict`` uses, with every curve centred."""
-        return self._fit.surface.level
+        return self._fit.predictor.level
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -96,58 +100,6 @@ class Results(Coefficients):
         """Columns and curves that were left out because they cannot be estimated, with reasons."""
         return dict(self._fit.sample.linear.omitted)
 
-    @property
-    def selected(self) -> list[str]:
-        """The terms that the Lasso kept, with the focus terms; all terms without a penalty."""
-        fit, lasso = self._fit, self._fit.lasso
-        kept = np.arange(fit.sample.linear.count) if lasso is None else np.flatnonzero(lasso.coef)
-        names = [fit.sample.linear.names[at] for at in kept]
-        if lasso is None or lasso.curves is None:
-            return names
-        return names + [s.label for s in fit.sample.smooths if s.place in lasso.curves or s.focus]
-
-    @property
-    def penalty_level(self) -> float | None:
-        """The final lambda; ``None`` without a penalty."""
-        return self._fit.lasso.level if self._fit.lasso else None
-
-    @property
-    def lasso_params(self) -> pd.Series | None:
-        """The Lasso's own, shrunken estimate; ``None`` without a penalty."""
-        sample, lasso = self._fit.sample, self._fit.lasso
-        if lasso is None:
-            return None
-        level = weighted_mean(sample.response - sample.linear.matrix @ lasso.coef, sample.weights)
-        return self._series(np.append(lasso.coef, level)[self._columns])
-
-    @property
-    def post_lasso_params(self) -> pd.Series | None:
-        """Least squares on the Lasso's support, which ``predict`` uses; ``None`` without one."""
-        if self._fit.lasso is None:
-            return None
-        surface, coef = self._fit.surface, np.zeros(self._fit.sample.linear.count + 1)
-        coef[surface.support], coef[-1] = surface.slopes, surface.level
-        return self._series(coef[self._columns])
-
-    @property
-    def path(self) -> pd.DataFrame | None:
-        """With ``penalty="cv"``, standardised coefficients (or curves' norms) at each level."""
-        fit, lasso = self._fit, self._fit.lasso
-        if lasso is None or lasso.path is None:
-            return None
-        curves = [] if lasso.curves is None else [smooth.label for smooth in fit.sample.smooths]
-        levels = pd.Index(lasso.path.levels, name="level", copy=True)
-        return pd.DataFrame(lasso.path.coef, levels, [*curves, *fit.sample.linear.names], copy=True)
-
-    @property
-    def cv_error(self) -> pd.DataFrame | None:
-        """With ``penalty="cv"``, the held-out ``error`` and its ``se`` at each level."""
-        path = self._fit.lasso.path if self._fit.lasso else None
-        if path is None:
-            return None
-        levels = pd.Index(path.levels, name="level", copy=True)
-        return pd.DataFrame({"error": path.error, "se": path.error_se}, levels)
-
     def smooth(self, name: str | None = None) -> Curve:
         """One of the curves, whether or not a Lasso selected it.
 
@@ -156,8 +108,8 @@ class Results(Coefficients):
         name : str, optional
             What stands inside ``s()``, or its column. Not needed if there is one curve.
         """
-        smooths = self._fit.sample.smooths
-        if name is None and smooths and (len(smooths) == 1 or smooths[-1].place == SELECTION_INDEX):
+        smooths = list(self._fit.sample.smooths.values())
+        if name is None and smooths and (len(smooths) == 1 or smooths[-1].key == SELECTION_BIAS):
             return self._curve(smooths[-1])
         names = [smooth.name for smooth in smooths]
         if not smooths:
@@ -168,7 +120,9 @@ class Results(Coefficients):
         wanted = normalised(name)
         found = [s for s in smooths if name == s.name]
         found = found or [s for s in smooths if wanted in map(normalised, (s.name, s.label))]
-        found = found or [s for s in smooths if (name,) == self._variables_of(s)]
+        found = found or [
+            s for s in smooths if (name,) == getattr(self._indexes.get(s.key), "variables", ())
+        ]
         if len(found) == 1:
             return self._curve(found[0])
         reason = self.omitted.get(f"s({name})")
@@ -189,7 +143,7 @@ class Results(Coefficients):
             With the rows' labels; NaN where a variable is missing. Beyond the range of a smoothed
             variable, its curve keeps the value at the edge.
         """
-        return self._predict(self._points(new))
+        return self._points(new).evaluate(self._fit.predictor)
 
     def get_prediction(self, new: Any = None) -> Prediction:
         """The expected outcome with its standard error; after a Lasso, given the terms selected.
@@ -200,12 +154,8 @@ class Results(Coefficients):
             By default the rows of the fit.
         """
         points, joint = self._points(new), self._fit.joint
-
-        def gradient(_: Array, matrix: Array, indexes: dict[int, Array]) -> Array:
-            return joint.layout.rows(matrix, indexes)
-
-        mean, inside = self._predict(points), self._inside(points.indexes, len(points.complete))
-        return Prediction.build(points, mean, gradient, joint.estimates, inside)
+        mean, inside = points.evaluate(self._fit.predictor), self._inside(points.inputs)
+        return Prediction.build(points, mean, joint.layout.rows, joint.estimates, inside)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The model, its coefficients and its curves, as tables.
@@ -252,11 +202,11 @@ class Results(Coefficients):
             )
         positions = self._shown if terms is None else self._positions(terms)
         names = [self._names[at] for at in positions]
-        recipe = self._recipe
+        estimator = self._estimator
         # A resample has fewer distinct rows, which must not turn a penalty on.
-        if recipe.keywords.get("penalty") == "auto" and not self._penalised:
-            recipe = partial(recipe, penalty=None)
-        resampler = Resampler(recipe, self._input, self._fit, names, method)
+        if estimator.keywords.get("penalty") == "auto" and not self._penalised:
+            estimator = partial(estimator, penalty=None)
+        resampler = Resampler(estimator, self._input, self._fit, names, method)
         estimates = pd.Series(self._estimates(positions).coef, names)
         return resampler.run(estimates, replications, seed, n_jobs, progress)
 
@@ -281,35 +231,22 @@ class Results(Coefficients):
             self._curve(smooth).plot(panel, **options)
         return axes[0] if len(axes) == 1 else axes[0].figure
 
-    def plot_path(self, ax: Any = None) -> Any:
-        """Draw the Lasso path and the cross-validation curve on two axes; return the figure."""
-        if self.path is None or self.penalty_level is None:
-            raise SemiparError('There is no path: fit with penalty="cv" to get one.')
-        axes = plots.panels(2, ax)
-        plots.path(axes, self.path, self.cv_error, self.penalty_level)
-        return axes[0].figure
-
     def plot_residuals(self, ax: Any = None) -> Any:
         """Draw the residuals' level, spread and quantiles on three axes; return the figure."""
         axes, fit = plots.panels(3, ax), self._fit
         plots.residuals(axes, fit.sample.response - fit.resid, fit.resid * fit.sample.root_weights)
         return axes[0].figure
 
-    @cached_property
-    def _columns(self) -> Array:
-        """Each coefficient's number in the fit, where the intercept is -1."""
-        return np.array(list(self._fit.columns.values()), dtype=np.intp)
-
-    @cached_property
+    @property
     def _names(self) -> tuple[str, ...]:
-        return tuple(self._fit.columns)
+        return self._fit.names
 
     @property
     def _terms(self) -> dict[str, list[str]]:
         return self._fit.sample.linear.names_by_term
 
     def _compute(self, positions: Array) -> Estimates:
-        return self._fit.estimates(self._columns[positions])
+        return self._fit.estimates([self._names[at] for at in positions])
 
     @property
     def _input(self) -> Sample | SelectedSample:
@@ -319,63 +256,64 @@ class Results(Coefficients):
     def _penalised(self) -> bool:
         return self._fit.lasso is not None
 
-    @property
+    @cached_property
     def _shown(self) -> Array:
         linear, lasso = self._fit.sample.linear, self._fit.lasso
         wanted = ~linear.fixed_effects
         if lasso is not None:
             typed = linear.typed & wanted
             wanted &= linear.focus | (lasso.coef != 0) | (typed & (typed.sum() <= _FEW_TERMS))
-        # The intercept and the Mills ratio come last; beside fixed effects the first means nothing.
-        return np.flatnonzero(
-            np.append(wanted, [True, not linear.fixed_effects.any()])[self._columns]
-        )
+        hidden = {linear.names[column] for column in np.flatnonzero(~wanted)}
+        if linear.fixed_effects.any():  # Beside them the intercept means nothing.
+            hidden.add(INTERCEPT)
+        return np.flatnonzero([name not in hidden for name in self._names])
 
     @property
     def _shown_curves(self) -> list[Smooth]:
-        smooths = [s for s in self._fit.sample.smooths if s.place != SELECTION_INDEX]
+        smooths = self._fit.sample.own_smooths.values()
         chosen = self._fit.lasso.curves if self._fit.lasso else None
         few = sum(smooth.typed for smooth in smooths) <= _FEW_TERMS
         return [
-            s
-            for s in smooths
-            if chosen is None or s.place in chosen or s.focus or (s.typed and few)
+            s for s in smooths if chosen is None or s.key in chosen or s.focus or (s.typed and few)
         ]
 
     def _tables(self, alpha: float) -> list[tables.Table]:
-        fit, design = self._fit, self._design
         facts = [
-            ("Formula", tables.formula(design)),
-            ("Rows", tables.rows_used(design.rows)),
-            *tables.method(design, fit, self.selected),
-            ("R-squared", tables.number(self.rsquared)),
+            ("Formula", tables.formula(self._design)),
+            ("Rows", tables.rows_used(self._design.rows)),
+            *self._method(),
+            ("R-squared", number(self.rsquared)),
         ]
-        return [tables.Table(facts, title=tables.title(fit)), *self._estimate_tables(alpha)]
+        return [tables.Table(facts, title=tables.title(self._fit)), *self._estimate_tables(alpha)]
+
+    def _method(self) -> list[tuple[str, str]]:
+        """The summary's lines on how it was estimated."""
+        weights = [("Weights", self._design.weights)] if self._design.weights else []
+        return [*weights, ("Standard errors", self._fit.sample.covariance.describe())]
+
+    def _facts(self, digits: int) -> dict[str, str]:
+        """The rows under the coefficients in a comparison."""
+        curves, terms = [s.name for s in self._shown_curves], self._fit.sample.linear.columns_of
+        return {
+            "Curves": ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}",
+            "Fixed effects": ", ".join(term.name for term in terms if term.is_fixed_effect),
+        }
 
     def _estimate_tables(self, alpha: float, title: str = "") -> list[tables.Table]:
-        fit, shown_at = self._fit, self._shown
-        plain = None
-        if fit.sample.smooths or fit.lasso:
-            plain = plain_least_squares(fit)
-        if plain is not None:
-            # The Mills ratio, numbered after the columns, has no least squares twin.
-            plain = np.insert(plain, -1, np.nan)[self._columns[shown_at]]
-        names = [self._names[at] for at in shown_at]
-        notes = tables.coefficient_notes(self._design, fit, len(self._names) - len(names), plain)
-        found = [tables.coefficients(names, self._estimates(shown_at), alpha, title, plain, notes)]
-        if any(smooth.place != SELECTION_INDEX for smooth in fit.sample.smooths):
-            found.append(tables.curves(fit, self._shown_curves))
-        return found
+        fit, names = self._fit, [self._names[at] for at in self._shown]
+        plain = plain_least_squares(fit) if fit.sample.smooths or fit.lasso else None
+        notes = tables.coefficient_notes(self._design, fit, names, bool(plain and names))
+        found = [
+            tables.coefficients(names, self._estimates(self._shown), alpha, title, plain, notes)
+        ]
+        return found + ([tables.curves(fit, self._shown_curves)] if fit.sample.own_smooths else [])
 
     def _curve(self, smooth: Smooth) -> Curve:
-        index = (
-            None if smooth.place == SELECTION_INDEX else self._design.outcome.indexes[smooth.place]
-        )
-        return Curve(self._fit, smooth.place, index, self._design.raw)
+        return Curve(self._fit, smooth, self._indexes.get(smooth.key), self._design.raw)
 
-    def _variables_of(self, smooth: Smooth) -> tuple[str, ...]:
-        indexes = self._design.outcome.indexes
-        return () if smooth.place == SELECTION_INDEX else indexes[smooth.place].variables
+    @cached_property
+    def _indexes(self) -> dict[str, Index]:
+        return {index.key: index for index in self._design.outcome.indexes}
 
     def _squares(self, values: Array) -> float:
         return float(np.sum((values * self._fit.sample.root_weights) ** 2))
@@ -383,15 +321,11 @@ class Results(Coefficients):
     def _points(self, new: Any) -> Points:
         sample = self._fit.sample
         if new is None:
-            labels, rows = self._design.rows.labels, np.arange(sample.size)
-            return Points(labels, rows, sample.linear.matrix, sample.indexes, NO_POSITIONS)
+            return Points(self._design.rows.labels, np.arange(sample.size), sample.inputs)
         return Points.read(new, self._design.outcome, sample.linear)
 
-    def _predict(self, points: Points) -> pd.Series:
-        return points.evaluate(lambda _, matrix, indexes: self._fit.surface(matrix, indexes))
-
-    def _inside(self, indexes: dict[int, Array], rows: int) -> Array:
-        inside = np.ones(rows, dtype=bool)
-        for place in self._fit.surface.curves.keys() & indexes.keys():
-            inside &= self._fit.sample.smooth(place).covers(indexes[place])
+    def _inside(self, inputs: Inputs) -> Array:
+        inside = np.ones(len(inputs.matrix), dtype=bool)
+        for key in self._fit.curves.keys() & inputs.indexes.keys():
+            inside &= self._fit.sample.smooths[key].covers(inputs.indexes[key])
         return inside

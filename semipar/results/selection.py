@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from semipar.estimators.diagnostics import Diagnostics, diagnose
-from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
+from semipar.families.probit import mills
 from semipar.report import plots
 from semipar.report.table import Table
 from semipar.results import selection_tables, tables
 from semipar.results.coefficients import tidy_frame
 from semipar.results.effects import average_effects
+from semipar.results.lasso import LassoResults
 from semipar.results.prediction import Points, Prediction
 from semipar.results.probit import ProbitResults
 from semipar.results.regression import Results
-from semipar.sample import SELECTION_INDEX, SelectedSample
-from semipar.solvers.probit import mills
+from semipar.sample import SelectedSample
+from semipar.terms.layout import Inputs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,13 +65,16 @@ class SelectionResults(Results):
     def get_prediction(self, new: Any = None, kind: str = "conditional") -> Prediction:
         """The same as :meth:`predict`, with standard errors that carry both equations' errors."""
         points, both = self._points_for(new, kind), self._both
-        indexes = {} if kind == "probability" else points.indexes
-        if kind != "probability" and not isinstance(both, HeckmanFit):
-            indexes = {**indexes, SELECTION_INDEX: both.index(points.selection)[1]}
         mean = points.evaluate(partial(both.predict, kind))
-        inside = self._inside(indexes, len(points.complete))
+        inputs = (
+            Inputs(points.inputs.matrix)
+            if kind == "probability"
+            else both.with_index(points.inputs)[1]
+        )
         gradient = partial(both.gradient, kind)
-        return Prediction.build(points, mean, gradient, both.uncertainty(kind), inside)
+        return Prediction.build(
+            points, mean, gradient, both.uncertainty(kind), self._inside(inputs)
+        )
 
     def marginal_effects(self, kind: str = "conditional", alpha: float = 0.05) -> pd.DataFrame:
         """Average marginal effects of the data's variables, through every term that uses them.
@@ -109,15 +113,25 @@ class SelectionResults(Results):
         -------
         matplotlib Figure
         """
-        axes, probit, curve = plots.panels(2, ax), self._both.step.probit, self.smooth()
-        curve.plot(axes[0], **options).set_ylabel("selection bias, centred")
-        if not isinstance(self._both, HeckmanFit):
-            index = np.sort(self._fit.sample.indexes[SELECTION_INDEX][:, 0])
-            ratio = mills(index) - mills(index).mean()
-            nearest = ratio * (ratio @ curve.predict(index).to_numpy()) / (ratio @ ratio)
-            plots.reference_line(axes[0], index, nearest, "Mills ratio, scaled")
+        axes, probit = plots.panels(2, ax), self._both.step.probit
+        self._plot_bias(axes[0], **options)
         chosen = probit.sample.response == 1
         return plots.overlap(axes[1], probit.index[chosen], probit.index[~chosen]).figure
+
+    def _plot_bias(self, ax: Any, **options: Any) -> None:
+        self.smooth().plot(ax, **options).set_ylabel("selection bias, centred")
+
+    @property
+    def _title(self) -> str:
+        return "Semiparametric selection model"
+
+    def _facts(self, digits: int) -> dict[str, str]:
+        rows = f"{self.nobs_selected:,}"
+        return super()._facts(digits) | {
+            "Selected rows": rows,
+            "Selection": "any curve",
+            "R-squared": "",
+        }
 
     @property
     def _penalised(self) -> bool:
@@ -125,31 +139,26 @@ class SelectionResults(Results):
 
     @property
     def _input(self) -> SelectedSample:
-        outcome, step = self._fit.sample.without_index(), self._both.step
+        outcome, step = (
+            replace(self._fit.sample, smooths=self._fit.sample.own_smooths),
+            self._both.step,
+        )
         return SelectedSample(outcome, step.probit.sample, step.observed, self._design.excluded)
 
     def _tables(self, alpha: float) -> list[Table]:
         design = self._design
         assert design.selection_rows is not None
-        title, facts = self._heading()
         facts = [
             ("Formula", tables.formula(design)),
             ("Rows", tables.rows_used(design.selection_rows)),
             ("Outcome rows", tables.rows_used(design.rows, "selected and used")),
-            *facts,
+            *self._method(),
         ]
         return [
-            Table(facts, title=title),
+            Table(facts, title=self._title),
             *self._estimate_tables(alpha, f"Outcome equation: {self._fit.sample.name}"),
             self.selection._table(alpha),
             selection_tables.diagnostics(self.diagnostics, self._both),
-        ]
-
-    def _heading(self) -> tuple[str, list[tuple[str, str]]]:
-        *facts, (label, errors) = tables.method(self._design, self._fit, self.selected)
-        return "Semiparametric selection model", [
-            *facts,
-            (label, f"{errors}, with the probit's error"),
         ]
 
     def _points_for(self, new: Any, kind: str) -> Points:
@@ -158,10 +167,13 @@ class SelectionResults(Results):
             return self._read(new, kind)
         columns = self._both.step.probit.sample.linear.matrix
         if kind != "probability":
-            return replace(self._points(None), selection=columns[self._both.step.observed])
+            points, observed = self._points(None), columns[self._both.step.observed]
+            return replace(points, inputs=replace(points.inputs, selection=observed))
         assert self._design.selection_rows is not None
         return Points(
-            self._design.selection_rows.labels, np.arange(len(columns)), columns, {}, columns
+            self._design.selection_rows.labels,
+            np.arange(len(columns)),
+            Inputs(columns, {}, columns),
         )
 
     def _read(self, new: Any, kind: str) -> Points:
@@ -170,3 +182,17 @@ class SelectionResults(Results):
         outcome = None if kind == "probability" else design.outcome
         selection = None if kind == "unconditional" else design.selection
         return Points.read(new, outcome, self._fit.sample.linear, selection, columns)
+
+
+class SemiparametricSelectionResults(SelectionResults, LassoResults):
+    """A selection model with an unknown bias curve, and with what its Lasso found if it had one."""
+
+    def _method(self) -> list[tuple[str, str]]:
+        return selection_tables.with_first_step(super()._method())
+
+    def _plot_bias(self, ax: Any, **options: Any) -> None:
+        super()._plot_bias(ax, **options)
+        index = np.sort(self._both.step.probit.index[self._both.step.observed])
+        ratio = mills(index) - mills(index).mean()
+        nearest = ratio * (ratio @ self.smooth().predict(index).to_numpy()) / (ratio @ ratio)
+        plots.reference_line(ax, index, nearest, "Mills ratio, scaled")

@@ -1,5 +1,7 @@
 """The parts of a summary that only selection models have."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from semipar.covariance.estimates import Test
@@ -8,6 +10,8 @@ from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
 from semipar.report.table import Table, number, pvalue, statistic
 from semipar.results.tables import names_in_words
+from semipar.terms.layout import LINEAR
+from semipar.terms.linear import INTERCEPT
 
 _LEVEL = 0.05
 #: Rules of thumb: Staiger and Stock's F of a strong instrument, the R-squared at which variances
@@ -102,8 +106,13 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
     )
 
 
-def errors_fact(fit: HeckmanFit) -> str:
-    """Rho and sigma, with standard errors after maximum likelihood."""
+def with_first_step(facts: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Say in the last of some facts, on the standard errors, that they carry the probit's."""
+    return [*facts[:-1], (facts[-1][0], f"{facts[-1][1]}, with the probit's error")]
+
+
+def errors_facts(fit: HeckmanFit) -> list[tuple[str, str]]:
+    """Rho and sigma; after maximum likelihood, with standard errors and the likelihood."""
     if not fit.maxima:
         words = f"rho = {number(fit.rho)}, sigma = {number(fit.sigma)}"
         if abs(fit.raw_rho) > 1:
@@ -111,20 +120,24 @@ def errors_fact(fit: HeckmanFit) -> str:
                 f". The two-step formula gave rho = {number(fit.raw_rho)}, outside [-1, 1]; it is "
                 "set to the boundary so that standard errors exist"
             )
-        return words
-    sigma_se, rho_se = fit.maxima[0].estimates.se[-2:]
-    return (
-        f"rho = {number(fit.rho)} (se {number(rho_se)}), "
-        f"sigma = {number(fit.sigma)} (se {number(sigma_se)})"
-    )
+        return [("Errors", words)]
+    rho_se, sigma_se = map(number, fit.maxima[0].estimates.block("rho", "sigma").se)
+    words = f"rho = {number(fit.rho)} (se {rho_se}), sigma = {number(fit.sigma)} (se {sigma_se})"
+    loglik = f"{fit.maxima[0].loglik:.3f}"
+    if fit.boundary is not None:
+        loglik += (
+            f". It rises higher still towards rho = {fit.boundary:g}, where no standard errors are "
+            "valid: compare the two-step estimate"
+        )
+    return [("Errors", words), ("Log-likelihood", loglik)]
 
 
-def maxima(fit: HeckmanFit, names: list[str], positions: list[int]) -> Table:
+def maxima(fit: HeckmanFit, names: Sequence[str]) -> Table:
     """The likelihood's maxima side by side."""
     rows = [["log-likelihood", *(f"{maximum.loglik:.3f}" for maximum in fit.maxima)]]
-    for name, at in zip(["rho", "sigma", *names], [-1, -2, *positions], strict=True):
-        found = [(m.estimates.coef[at], m.estimates.se[at]) for m in fit.maxima]
-        rows.append([name, *(f"{number(coef)} ({number(se)})" for coef, se in found)])
+    found = [maximum.estimates.block("rho", "sigma", INTERCEPT, LINEAR) for maximum in fit.maxima]
+    for at, name in enumerate(["rho", "sigma", *names]):
+        rows.append([name, *(f"{number(each.coef[at])} ({number(each.se[at])})" for each in found)])
     header = ["", "highest (reported)", *["local"] * (len(fit.maxima) - 1)]
     note = (
         "Programs that start from the two-step estimate, and textbooks that used them, may report "

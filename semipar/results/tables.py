@@ -1,18 +1,19 @@
 """The tables and sentences that summaries are made of."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
-from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates
 from semipar.errors import listing
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design, Rows
 from semipar.penalty.rules import RULE_NAMES
 from semipar.report.table import Table, number, pvalue, statistic
-from semipar.sample import SELECTION_INDEX, Regressors, Smooth
+from semipar.terms.linear import Regressors
+from semipar.terms.smooth import SELECTION_BIAS, Smooth
 
 _MOST_NAMES = 8
 
@@ -45,35 +46,27 @@ def rows_used(rows: Rows, verb: str = "used") -> str:
     return f"{len(rows.labels):,} {verb}; {sum(rows.dropped.values()):,} dropped ({reasons})"
 
 
-def method(design: Design, fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
-    """The smoother, the penalty, the weights and the standard errors."""
-    facts, smooths = [], fit.sample.smooths
-    if smooths and fit.smoother:
-        tuning = f", {fit.curve(smooths[0].place).tuning}" if len(smooths) == 1 else ""
-        facts.append(("Smoother", fit.smoother + tuning))
-    if fit.lasso is None:
-        facts.append(("Penalty", "none"))
-    else:
-        grouped = fit.lasso.curves is not None
-        effects = int(fit.sample.linear.fixed_effects.sum())
-        total = fit.sample.linear.count - effects + len(smooths) * grouped
-        kept = f"keeps {kept_terms(fit, selected):,} of {total:,} terms"
-        words = f"{RULE_NAMES[fit.lasso.rule]}, lambda = {number(fit.lasso.level)}"
-        kind = "group Lasso" if grouped else "Lasso"
-        facts.append(
-            ("Penalty", f"{kind}, {words}; {kept}" + ", and the fixed effects" * bool(effects))
-        )
-        how = "double selection with plug-in penalties"
-        facts.append(("Inference", f"debiased curves; else {how}" if fit.debiased else how))
-    if design.weights:
-        facts.append(("Weights", design.weights))
-    return [*facts, ("Standard errors", fit.sample.covariance.describe())]
+def estimator(fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
+    """The smoother and the penalty."""
+    keys = list(fit.sample.smooths)
+    tuning = f", {fit.curve(keys[0]).estimate.tuning}" if len(keys) == 1 else ""
+    facts = [("Smoother", fit.smoother + tuning)] if keys else []
+    if fit.penalised is None:
+        return [*facts, ("Penalty", "none")]
+    lasso, effects = fit.penalised.lasso, int(fit.sample.linear.fixed_effects.sum())
+    kind, curves = ("Lasso", 0) if lasso.curves is None else ("group Lasso", len(keys))
+    words = (
+        f"{kind}, {RULE_NAMES[lasso.rule]}, lambda = {number(lasso.level)}; keeps "
+        f"{kept_terms(fit, selected):,} of {fit.sample.linear.count - effects + curves:,} terms"
+    )
+    words += ", and the fixed effects" * bool(effects)
+    return [*facts, ("Penalty", words), ("Inference", fit.penalised.inference)]
 
 
 def kept_terms(fit: Fit, selected: Sequence[str]) -> int:
     """How many of the selected terms are not fixed effects."""
     linear = fit.sample.linear
-    return len(set(selected) - {linear.names[at] for at in np.flatnonzero(linear.fixed_effects)})
+    return len(set(selected) - set(compress(linear.names, linear.fixed_effects)))
 
 
 def left_out(linear: Regressors) -> list[str]:
@@ -95,19 +88,16 @@ def left_out(linear: Regressors) -> list[str]:
     return notes
 
 
-def coefficient_notes(design: Design, fit: Fit, hidden: int, plain: Array | None) -> list[str]:
+def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool) -> list[str]:
     """What a reader should know about the coefficient table."""
-    notes, places = [], fit.sample.indexes
-    if plain is not None and len(plain):
-        parts = ["each curve as a straight line"] * bool(places.keys() - {SELECTION_INDEX})
-        parts += ["no correction for selection"] * (SELECTION_INDEX in places)
+    notes, linear = [], fit.sample.linear
+    if ols:
+        parts = ["each curve as a straight line"] * bool(fit.sample.own_smooths)
+        parts += ["no correction for selection"] * (SELECTION_BIAS in fit.sample.smooths)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
-    effects = [term.name for term in fit.sample.linear.terms[fit.sample.linear.fixed_effects]]
-    if len(effects):
-        notes.append(
-            f"Fixed effects for {names_in_words(list(dict.fromkeys(effects)))} are in params."
-        )
-    hidden -= len(effects) + (len(effects) > 0 and "Intercept" in fit.columns)
+    if effects := [term.name for term in linear.columns_of if term.is_fixed_effect]:
+        notes.append(f"Fixed effects for {names_in_words(effects)} are in params.")
+    hidden = len(set(compress(linear.names, ~linear.fixed_effects)) - set(shown))
     if hidden:
         notes.append(
             f"{hidden:,} more coefficients are in params. Each p-value is for a term chosen in "
@@ -124,7 +114,7 @@ def coefficients(
     estimates: Estimates,
     alpha: float,
     title: str = "",
-    plain: Array | None = None,
+    plain: Mapping[str, float] | None = None,
     notes: Sequence[str] = (),
 ) -> Table:
     """Estimates with their tests and intervals, and least squares beside them."""
@@ -150,7 +140,7 @@ def coefficients(
     ]
     if plain is not None:
         header.append("OLS")
-        columns.append(["" if np.isnan(value) else number(value) for value in plain])
+        columns.append([number(plain[name]) if name in plain else "" for name in names])
     notes, unknown = list(notes), np.isnan(estimates.coef)
     if unknown.any():
         notes.append(
@@ -168,14 +158,14 @@ def coefficients(
 
 def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
     """Each curve's degrees of freedom and its two tests."""
-    own = [smooth for smooth in fit.sample.smooths if smooth.place != SELECTION_INDEX]
+    own = fit.sample.own_smooths.values()
     searched = len(own) > 1 and (len(shown) < len(own) or not all(s.typed for s in own))
     rows = []
     for smooth in shown:
-        edf = fit.curve(smooth.place).edf
+        edf = fit.curve(smooth.key).estimate.edf
         row = [smooth.label, "n/a" if np.isnan(edf) else f"{edf:.1f}"]
         for hypothesis in ("zero", "linear"):
-            test = fit.tested_curve(smooth.place).test(hypothesis)
+            test = fit.curve(smooth.key).series.test(hypothesis)
             adjusted = np.minimum(test.pvalue * (len(own) if searched else 1), 1.0)
             row += [statistic(test.statistic), pvalue(adjusted)]
         rows.append(row)
@@ -203,7 +193,9 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
 
 
 def _shape_rejected(fit: Fit, smooth: Smooth) -> bool:
-    free = fit.tested_curve(smooth.place)
+    free = fit.curve(smooth.key).series
     points = free.landmarks[::10]
     half = free.interval(points, free.band_alpha(0.05))[1]
-    return bool((np.abs(fit.curve(smooth.place)(points) - free.function(points)) > half).any())
+    return bool(
+        (np.abs(fit.curve(smooth.key).estimate(points) - free.function(points)) > half).any()
+    )

@@ -101,8 +101,8 @@ class GregoryMammenWahl:
     """The additive design of Gregory, Mammen and Wahl (2017).
 
     Columns are uniform on [-2.5, 2.5], and correlated 0.9 within groups of ``active``. The j-th of
-    the first group has the curve f / j. Our copy of the slides lacks the four functions and the
-    noise; we take -sin 2x, x, exp(-x) and x^2, centred, with standard normal noise.
+    the first group has the curve f / j. The four functions and the noise are our
+    choice: -sin 2x, x, exp(-x) and x^2, centred, with standard normal noise.
 
     Parameters
     ----------

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from semipar.errors import SemiparError, shown
-from semipar.inference.replicate import Failure, attempt, count_failures, replicate
+from semipar.replicate import Failure, attempt, count_failures, replicate
 from semipar.report.render import Summarised, Summary
 from semipar.report.table import Table, number
 from semipar.results.bootstrap import run_notes
-from semipar.results.coefficients import Coefficients, check_alpha
+from semipar.results.coefficients import check_alpha
+from semipar.results.comparison import terms_of, tidy_of
+from semipar.results.regression import Results
 from semipar.simulate.designs import Draw
 
 _COLUMNS = ["replication", "estimator", "target", "truth", "estimate", "lower", "upper"]
@@ -173,17 +175,15 @@ class _Replication:
 
 def _targets(result: Any, truth: Mapping[Any, float], alpha: float) -> dict[Any, Any]:
     """The estimate and interval of each target that a result has."""
-    own = isinstance(result, Coefficients)
-    names = result._names if own else result.params.index
+    names = set(terms_of(result))
     terms = [target for target in truth if target in names and not isinstance(target, tuple)]
-    if own:
-        table = result.tidy(alpha, terms)[["estimate", "lower", "upper"]].to_numpy()
-    else:
-        table = np.column_stack([result.params[terms], result.conf_int(alpha).loc[terms]])
+    table = tidy_of(result, terms, alpha)[["estimate", "lower", "upper"]].to_numpy()
     found, points = dict(zip(terms, table, strict=True)), defaultdict(list)
     for name, at in (target for target in truth if isinstance(target, tuple)):
         points[name].append(at)
-    for name, places in points.items() if own and result._fit.sample.smooths else ():
+    for name, places in (
+        points.items() if isinstance(result, Results) and result._fit.sample.smooths else ()
+    ):
         table = result.smooth(name).conf_int(places, alpha)[["estimate", "lower", "upper"]]
         found |= {(name, at): row for at, row in zip(places, table.to_numpy(), strict=True)}
     if not found:

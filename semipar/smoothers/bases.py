@@ -13,8 +13,12 @@ from scipy import sparse, special
 from scipy.interpolate import BSpline
 
 from semipar.arrays import Array, ratio
+from semipar.families.probit import mills
 from semipar.passes import row_wise
-from semipar.solvers.probit import mills
+
+#: An even node is added if the data leave this share of a step free on both sides. It is no round
+#: number, so that rounding cannot decide for data on a lattice.
+_NODE_ROOM = 0.4321
 
 
 class Basis(ABC):
@@ -208,7 +212,7 @@ class Grid(Basis):
                 even = np.linspace(values[0], values[-1], nodes // 3 + 2)[1:-1]
                 after = np.searchsorted(kept, even).clip(1, len(kept) - 1)
                 room = np.minimum(kept[after] - even, even - kept[after - 1])
-                kept = np.union1d(kept, even[room > 0.4321 * (even[1] - even[0])])
+                kept = np.union1d(kept, even[room > _NODE_ROOM * (even[1] - even[0])])
             axes.append(kept)
         return cls(tuple(axes))
 

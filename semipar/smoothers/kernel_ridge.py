@@ -1,4 +1,4 @@
-"""Kernel ridge regression, program (6) of Zhu's paper."""
+"""Kernel ridge regression, as in Zhu (2017), (6)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Lipschitz and monotone regression, program (13) of Zhu's paper."""
+"""Lipschitz and monotone regression, as in Zhu (2017), (13)."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar

@@ -38,11 +38,6 @@ def usual_size(rows: int, variables: int = 1) -> int:
     return min(ceil(2 * rows**0.2) * (2 * variables - 1), max(rows // 5, 1))
 
 
-def bias_curve_size(rows: int) -> int:
-    """A selection-bias curve starts smaller: it is smooth, and columns cost precision."""
-    return max(3, ceil(rows**0.2))
-
-
 @dataclass(frozen=True)
 class Series(Smoother):
     """Least squares on a basis.

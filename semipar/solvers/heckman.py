@@ -7,13 +7,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.families.probit import PROBIT, log_cdf_and_mills, shrinkage
 from semipar.passes import sum_over_rows
 from semipar.solvers.least_squares import weighted_gram
-from semipar.solvers.newton import Ascent, maximise
-from semipar.solvers.probit import derivatives, log_cdf_and_mills, probit_terms, shrinkage
+from semipar.solvers.newton import Ascent, glm_objective, maximise
 
 #: atanh(rho) beyond which rho counts as 1: it is then within 3e-7.
 BOUNDARY = 8.0
+#: The two parameters that follow the coefficients.
+LOG_SIGMA, ATANH_RHO = -2, -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,31 +31,37 @@ class Likelihood:
     seen_weights: Array
     #: False for a seen row that is selected for certain, and so adds a normal density only.
     uncertain: Array
-    unseen: Array
-    unseen_signs: Array
-    unseen_weights: Array
+    censored: Array
+    censored_selected: Array
+    censored_weights: Array
 
     @cached_property
     def _outcome_gram(self) -> Array:
-        return weighted_gram(self.seen[len(self.unseen) :], self.seen_weights)
+        return weighted_gram(self.seen[len(self.censored) :], self.seen_weights)
 
     def __call__(self, point: Array) -> tuple[float, Array, Array]:
         """The log-likelihood, its gradient and the information."""
-        first, second = slice(len(self.unseen)), slice(len(self.unseen), -2)
+        first, second = slice(len(self.censored)), slice(len(self.censored), -2)
         loglik, gradient, information = sum_over_rows(
             partial(self._seen_terms, point), len(self.response), len(self.seen)
         )
-        information[second, second] += self._outcome_gram * np.exp(-2 * point[-2])
-        unseen = probit_terms(self.unseen, self.unseen_signs, self.unseen_weights, point[first])
-        gradient[first] += unseen[1]
-        information[first, first] += unseen[2]
-        return loglik + unseen[0], gradient, information
+        information[second, second] += self._outcome_gram * np.exp(-2 * point[LOG_SIGMA])
+        censored = glm_objective(
+            PROBIT, self.censored, self.censored_selected, self.censored_weights, point[first]
+        )
+        gradient[first] += censored[1]
+        information[first, first] += censored[2]
+        return loglik + censored[0], gradient, information
 
     def _seen_terms(self, point: Array, rows: slice) -> tuple[float, Array, Array]:
         """The same for some seen rows, but for the information of least squares."""
-        count, seen, weights = len(self.unseen), self.seen[:, rows], self.seen_weights[rows]
+        count, seen, weights = len(self.censored), self.seen[:, rows], self.seen_weights[rows]
         first, second = slice(count), slice(count, -2)
-        sigma, cosh, sinh = np.exp(point[-2]), np.cosh(point[-1]), np.sinh(point[-1])
+        sigma, cosh, sinh = (
+            np.exp(point[LOG_SIGMA]),
+            np.cosh(point[ATANH_RHO]),
+            np.sinh(point[ATANH_RHO]),
+        )
         error, tilted, turn = self._parts(point, rows)
         log_cdf, ratio = log_cdf_and_mills(tilted)
         at_risk = weights * self.uncertain[rows]
@@ -70,33 +78,42 @@ class Likelihood:
         information[:-2, -2:], information[-2:, -2:] = sums[:, 2:], extra * curvature @ extra.T
         information *= factors * factors[:, None]
         squares, pulled = weighted_error @ error, extra @ pull
-        information[first, -1] -= sinh * sums[first, 0]
-        information[second, -2] += (2 * sums[count:, 1] - sinh * sums[count:, 0]) / sigma
-        information[second, -1] += cosh * sums[count:, 0] / sigma
+        information[first, ATANH_RHO] -= sinh * sums[first, 0]
+        information[second, LOG_SIGMA] += (2 * sums[count:, 1] - sinh * sums[count:, 0]) / sigma
+        information[second, ATANH_RHO] += cosh * sums[count:, 0] / sigma
         information[-2, -2:] += 2 * squares - sinh * pulled[0], cosh * pulled[0]
-        information[-1, -1] -= pull @ tilted
+        information[ATANH_RHO, ATANH_RHO] -= pull @ tilted
         information = np.triu(information) + np.triu(information, 1).T
         gradient = factors * np.append(sums[:, 0], pulled)
         gradient[second] += sums[count:, 1] / sigma
-        gradient[-2] += squares - weights.sum()
+        gradient[LOG_SIGMA] += squares - weights.sum()
         loglik = (
-            at_risk @ log_cdf - squares / 2 - weights.sum() * (point[-2] + np.log(2 * np.pi) / 2)
+            at_risk @ log_cdf
+            - squares / 2
+            - weights.sum() * (point[LOG_SIGMA] + np.log(2 * np.pi) / 2)
         )
         return loglik, gradient, information
 
     def slopes(self, point: Array) -> tuple[Array, ...]:
         """Weighted slopes of the rows' log-likelihoods.
 
-        For seen rows in both indexes, log sigma and atanh rho; then for unseen rows in theirs.
+        Those of observed rows in both indexes, log sigma and atanh rho; then of censored rows.
         """
         error, tilted, turn = self._parts(point, slice(None))
         ratio = log_cdf_and_mills(tilted)[1] * self.uncertain
-        rest = error - ratio * np.sinh(point[-1])
-        seen = ratio * np.cosh(point[-1]), rest / np.exp(point[-2]), error * rest - 1, ratio * turn
-        unseen = derivatives(point[: len(self.unseen)] @ self.unseen, self.unseen_signs)[1]
-        return *(slope * self.seen_weights for slope in seen), unseen * self.unseen_weights
+        rest = error - ratio * np.sinh(point[ATANH_RHO])
+        seen = (
+            ratio * np.cosh(point[ATANH_RHO]),
+            rest / np.exp(point[LOG_SIGMA]),
+            error * rest - 1,
+            ratio * turn,
+        )
+        censored = PROBIT.derivatives(
+            point[: len(self.censored)] @ self.censored, self.censored_selected
+        )[1]
+        return *(slope * self.seen_weights for slope in seen), censored * self.censored_weights
 
-    def thinned(self, seen: Array, unseen: Array) -> "Likelihood":
+    def thinned(self, seen: Array, censored: Array) -> "Likelihood":
         """The likelihood of some rows."""
         first = (
             self.seen[:, seen],
@@ -104,15 +121,19 @@ class Likelihood:
             self.seen_weights[seen],
             self.uncertain[seen],
         )
-        second = self.unseen[:, unseen], self.unseen_signs[unseen], self.unseen_weights[unseen]
+        second = (
+            self.censored[:, censored],
+            self.censored_selected[censored],
+            self.censored_weights[censored],
+        )
         return Likelihood(*first, *second)
 
     def _parts(self, point: Array, rows: slice) -> tuple[Array, Array, Array]:
         """The standardised error, the index given it, and that index's slope in atanh rho."""
-        count, seen = len(self.unseen), self.seen[:, rows]
+        count, seen = len(self.censored), self.seen[:, rows]
         index = point[:count] @ seen[:count]
-        error = (self.response[rows] - point[count:-2] @ seen[count:]) / np.exp(point[-2])
-        cosh, sinh = np.cosh(point[-1]), np.sinh(point[-1])
+        error = (self.response[rows] - point[count:-2] @ seen[count:]) / np.exp(point[LOG_SIGMA])
+        cosh, sinh = np.cosh(point[ATANH_RHO]), np.sinh(point[ATANH_RHO])
         return error, index * cosh + error * sinh, index * sinh + error * cosh
 
 
@@ -126,7 +147,7 @@ def search(likelihood: Likelihood, starts: Iterable[Array]) -> list[Ascent]:
         return any(gap @ information @ gap < 1 for gap, information in gaps)
 
     def at_boundary(point: Array) -> bool:
-        return bool(abs(point[-1]) > BOUNDARY)
+        return bool(abs(point[ATANH_RHO]) > BOUNDARY)
 
     for start in starts:
         ascent = maximise(likelihood, start, lambda point: is_known(point) or at_boundary(point))

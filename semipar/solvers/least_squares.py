@@ -100,8 +100,10 @@ class Regression:
         return fill_rows(self._orthonormal, np.empty((len(self.coef), self.size)))
 
     def basis_on(self, rows: slice | Array) -> Array:
-        """The basis on some rows, without holding all of a large one."""
-        return self._orthonormal(rows) if self._stack.held is None else self.basis[:, rows]
+        """The basis on some rows, without holding all of a large one until all of it is needed."""
+        whole = isinstance(rows, slice) and rows == slice(None)
+        at_hand = whole or self._stack.held is not None or "basis" in self.__dict__
+        return self.basis[:, rows] if at_hand else self._orthonormal(rows)
 
     def coefficients_of(self, responses: Array) -> Array:
         """The coefficients for each of some other responses, which are columns and unweighted."""

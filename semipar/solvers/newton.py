@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.families import Family
+from semipar.passes import sum_over_rows
+from semipar.solvers.least_squares import weighted_gram
 from semipar.threads import lapack
 
 #: Maps a point to the log-likelihood, its gradient and the information (minus the Hessian).
@@ -50,3 +53,16 @@ def maximise(
         if give_up(point):
             break
     return Ascent(point, loglik, information, False)
+
+
+def glm_objective(
+    family: Family, columns: Array, response: Array, weights: Array, coef: Array
+) -> tuple[float, Array, Array]:
+    """A family's log-likelihood on columns held as rows, its gradient and the information."""
+
+    def terms(part: slice) -> tuple[Array, Array, Array]:
+        some, weight = columns[:, part], weights[part]
+        loglik, slope, curvature = family.derivatives(coef @ some, response[part])
+        return weight @ loglik, some @ (weight * slope), weighted_gram(some, weight * curvature)
+
+    return sum_over_rows(terms, len(response), len(columns))

@@ -8,6 +8,7 @@ from samples import SELECTION, assert_share, partially_linear, selected, with_gr
 from scipy import linalg
 
 import semipar
+from semipar.covariance import clustered as clustered_covariance
 from semipar.covariance import hat
 
 
@@ -162,3 +163,16 @@ def test_the_exclusion_test_is_the_probits_joint_test():
     test = result.diagnostics.exclusion_test
     assert test.df_denom < 10
     assert_allclose(test.pvalue, result.selection.wald_test("x1, z").pvalue)
+
+
+def test_clusters_beyond_the_most_influential_count_as_alike(generator, monkeypatch):
+    data, firm = frame(generator.standard_normal((600, 2)), generator), np.arange(600) % 200
+    exact = semipar.plm("y ~ .", data, cluster=firm).t_test("Intercept").df_denom
+    monkeypatch.setattr(clustered_covariance, "INFLUENTIAL_UNITS", 20)
+    assert_allclose(
+        semipar.plm("y ~ .", data, cluster=firm).t_test("Intercept").df_denom, exact, rtol=0.02
+    )
+    alike = {"y": data["y"], "x": firm < 50}
+    assert_allclose(
+        semipar.plm("y ~ x", alike, cluster=firm).t_test("Intercept").df_denom, 149, rtol=0.25
+    )

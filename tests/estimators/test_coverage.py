@@ -100,18 +100,20 @@ def test_curve_tests_on_rounded_incomes():
 
 
 @pytest.mark.parametrize(
-    ("door", "options"),
+    ("entry", "options"),
     [
         (semipar.plm, {}),
         (semipar.heckman, {}),
         (semipar.heckman, {"method": "twostep", "cov_type": "HC1"}),
     ],
 )
-def test_selection(door, options):
+def test_selection(entry, options):
     accepted = []
 
     def trial(seed):
-        result, unbiased = (door(SELECTION, selected(seed, rho=rho), **options) for rho in (0.6, 0))
+        result, unbiased = (
+            entry(SELECTION, selected(seed, rho=rho), **options) for rho in (0.6, 0)
+        )
         tests = result.diagnostics.normality_test, unbiased.diagnostics.no_selection_test
         accepted.append([test.pvalue > 0.05 for test in tests])
         return [(result.tidy(terms=["x0", "x1"]), [1, 0.5])]

@@ -1,39 +1,27 @@
 """Bias-corrected coefficients after a Lasso: least squares on two selections of controls."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from semipar.arrays import Array, ratio, row_norms
+from semipar.controls.curves import GroupSelection
 from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
-from semipar.inference.group_selection import GroupSelection
-from semipar.inference.series_model import Layout, SeriesRegression
+from semipar.inference.partialling import Partialled
+from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.plugin import Plugin
 from semipar.sample import Sample
-from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import Series
 from semipar.solvers.lasso import NODEWISE_TOLERANCE
 from semipar.solvers.least_squares import (
     orthonormal_rows,
     orthonormal_stack,
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Projected:
-    """The linear columns and the outcome, weighted, less their projections on the index."""
-
-    #: A row for each column, with mean square one.
-    columns: Array
-    #: The columns' root mean squares before that scaling.
-    spread: Array
-    response: Array
-    #: Orthonormal rows that span the constant and any bases that were projected on.
-    span: Array
-    #: The degrees of freedom of a smoother that is not a basis.
-    absorbed: float = 0.0
+from semipar.terms.layout import Layout
+from semipar.terms.linear import INTERCEPT
+from semipar.terms.smooth import SeriesTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +31,33 @@ class DoubleSelection:
     The outcome's support is shared, so each j adds only its few nodewise columns to one basis.
     """
 
-    sample: Sample
-    projected: Projected
+    projected: Partialled
     #: A mask of the columns that the plug-in Lasso keeps for the outcome, and the focus.
     support: Array
     series: Series
-    bases: Mapping[int, Basis]
+    curves: Mapping[str, SeriesTerm]
     #: A mask of the columns that an estimated index is made of.
     in_index: Array
 
-    def estimates(self, columns: Array) -> Estimates:
-        """The coefficients of some columns; -1 stands for the intercept."""
-        found = {-1: self._intercept()} if (columns < 0).any() else {}
+    @property
+    def sample(self) -> Sample:
+        """The sample."""
+        return self.projected.sample
+
+    def estimates(self, names: Sequence[str]) -> Estimates:
+        """The coefficients with these names."""
+        linear, found = (
+            self.sample.linear,
+            {INTERCEPT: self._intercept()} if INTERCEPT in names else {},
+        )
+        columns = np.array(
+            [linear.positions[name] for name in {*names} - {INTERCEPT}], dtype=np.intp
+        )
         shared = orthonormal_rows(self.projected.columns[self.support])
-        for batch in self._nodewise(np.unique(columns[columns >= 0])):
+        for batch in self._nodewise(np.sort(columns)):
             for column, mask in zip(*batch, strict=True):
-                found[column] = self._one(column, mask, shared)
-        return Estimates.stack([found[column] for column in columns])
+                found[linear.names[column]] = self._one(column, mask, shared)
+        return Estimates.stack([found[name] for name in names])
 
     def _nodewise(self, columns: Array) -> Iterator[tuple[Array, Array]]:
         """Each column's own controls, beyond the fixed effects."""
@@ -70,7 +68,7 @@ class DoubleSelection:
             rows = ratio(rows, row_norms(rows)[:, None] / np.sqrt(self.sample.size))
         return Plugin(rows, self.sample.covariance).nodewise(columns)
 
-    def regression(self, place: int) -> SeriesRegression:
+    def regression(self, key: str) -> SeriesRegression:
         """The regression from which a curve is read.
 
         Bias in the coefficients of columns that move with the curve would pass into it, so their
@@ -83,9 +81,9 @@ class DoubleSelection:
         ):
             controls |= nodewise.any(axis=0)
         roomy = (controls & ~linked).sum() < (self.sample.size - linked.sum()) / 2
-        outcome = Layout(self.bases, np.flatnonzero(controls if roomy else linked))
-        selection = GroupSelection(self.sample, self.series, self.bases, outcome, None)
-        return selection.regression(place)
+        outcome = Layout(self.curves, np.flatnonzero(controls if roomy else linked))
+        selection = GroupSelection(self.sample, self.series, self.curves, outcome, None)
+        return selection.regression(key)
 
     def _one(self, column: int, nodewise: Array, fixed: Array) -> Estimates:
         projected, own = self.projected, self.projected.columns[column]
@@ -96,11 +94,11 @@ class DoubleSelection:
         lengths = row_norms(rows)
         rows = orthonormal_stack((rows - rows @ fixed.T @ fixed)[None], lengths[None])[0]
         basis = np.vstack([projected.span, fixed, rows[rows.any(axis=1)]])
-        known = rows[-1].any() and self.sample.size - len(basis) - projected.absorbed >= 1
+        known = rows[-1].any() and self.sample.size - len(basis) - projected.df >= 1
         basis = basis if known else basis[:1]
         effects = basis @ projected.response
         resid = projected.response - effects @ basis
-        scores = Scores.of_basis(basis, resid, df_partialled=projected.absorbed)
+        scores = Scores.of_basis(basis, resid, df_partialled=projected.df)
         bread = np.eye(len(basis))[-1:]
         found = EstimatingEquations(effects[-1:], bread, (scores,), self.sample.covariance)
         # The last row is what its controls leave of the column, with length one.

@@ -102,3 +102,12 @@ def test_bootstrap_agrees_with_the_formula(formula, options, method):
     assert_allclose(found.bse, result.bse, rtol=0.15)
     shuffled = semipar.plm(formula, data.sample(frac=1, random_state=0), **options)
     assert_allclose(shuffled.bootstrap(5, method).draws, found.draws[:5], rtol=1e-6)
+
+
+def test_the_wild_bootstrap_allows_for_the_coefficients_used():
+    result = semipar.plm(
+        "y ~ .", partially_linear(rows=40, columns=18), cov_type="HC1", penalty=None
+    )
+    assert_allclose(
+        (result.bootstrap(600, "wild", progress=False).bse / result.bse).mean(), 1, rtol=0.05
+    )

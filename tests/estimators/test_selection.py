@@ -168,10 +168,10 @@ def test_the_level_needs_normal_errors():
     assert_allclose(result.marginal_effects("unconditional"), result.tidy(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("door", [semipar.plm, semipar.heckman])
-def test_effects_are_changes_in_predictions(mroz, door):
+@pytest.mark.parametrize("entry", [semipar.plm, semipar.heckman])
+def test_effects_are_changes_in_predictions(mroz, entry):
     result, working = (
-        door(MROZ.replace("kidslt6", "C(kidslt6 > 0)"), mroz),
+        entry(MROZ.replace("kidslt6", "C(kidslt6 > 0)"), mroz),
         mroz.dropna(subset="lwage"),
     )
     effects = result.marginal_effects()["estimate"]
@@ -217,18 +217,18 @@ def test_effects_do_not_see_later_changes_to_the_data():
     assert_allclose(result.marginal_effects(), semipar.heckman(SELECTION, data).marginal_effects())
 
 
-DOORS = {
+ENTRIES = {
     "ml": semipar.heckman,
     "twostep": partial(semipar.heckman, method="twostep"),
     "plm": semipar.plm,
 }
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_the_clusters_own_dummies_have_no_standard_errors(door):
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_the_clusters_own_dummies_have_no_standard_errors(entry):
     data = with_groups(selected(rows=6000), clusters=60)
     formula = "y ~ x0 + x1 + C(firm) | select(d ~ x0 + x1 + z + C(firm))"
-    result, plain = (DOORS[door](formula, data, cluster=cluster) for cluster in ("firm", None))
+    result, plain = (ENTRIES[entry](formula, data, cluster=cluster) for cluster in ("firm", None))
     for ours, theirs in ((result, plain), (result.selection, plain.selection)):
         assert ours.bse.filter(like="firm").isna().all()
         # The rows are independent, so only the noise of 60 clusters (9%) sets the two apart.
@@ -248,3 +248,30 @@ def test_a_wide_probit_keeps_one_of_two_near_copies(seed):
     data["d"] = 1 * (data["x0"] + data["x2"] + generator.standard_normal(400) > 0)
     result = semipar.plm("y ~ x3 | select(d ~ .)", data.assign(y=generator.standard_normal(400)))
     assert len({"x0", "x1"} & set(result.selection.selected)) == 1
+
+
+def test_a_prediction_carries_both_equations_errors():
+    data = selected()
+    result, (x, w) = semipar.heckman(SELECTION, data), matrices(data[:5])
+    point = np.r_[result.params, result.selection.params, result.sigma, result.rho]
+    cov = np.linalg.inv(-approx_hess(point, lambda at: row_logliks(at, data).sum()))
+
+    def conditional(at):
+        return x @ at[:3] + at[-1] * at[-2] * stats.norm.pdf(w @ at[3:7]) / stats.norm.cdf(
+            w @ at[3:7]
+        )
+
+    slopes = approx_fprime(point, conditional, centered=True)
+    assert_allclose(
+        result.get_prediction(data[:5]).se_mean, np.diag(slopes @ cov @ slopes.T) ** 0.5, rtol=1e-4
+    )
+    wald = (np.arctanh(result.rho) * (1 - result.rho**2)) ** 2 / cov[-1, -1]
+    assert_allclose(result.diagnostics.rho_wald_test.statistic, wald, rtol=1e-4)
+
+
+def test_effects_are_averaged_with_the_weights():
+    data = selected().eval("w = exp(x0)")
+    result = semipar.heckman(SELECTION, data, weights="w")
+    index = stats.norm.ppf(result.predict(data, "probability"))
+    expected = np.average(stats.norm.pdf(index), weights=data["w"]) * result.selection.params["z"]
+    assert_allclose(result.marginal_effects("probability")["estimate"]["z"], expected, rtol=1e-5)

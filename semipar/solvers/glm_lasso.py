@@ -1,15 +1,14 @@
-"""The probit Lasso, by proximal Newton steps on a growing working set."""
+"""The Lasso of a family, by proximal Newton steps on a growing working set."""
 
 from collections import deque
 
 import numpy as np
-from scipy import special
 
 from semipar.arrays import Array, row_norms
 from semipar.errors import ConvergenceError
+from semipar.families import Family
 from semipar.solvers.gram import Gram, symmetric
 from semipar.solvers.lasso import CYCLES, with_signs_fixed, working_sets
-from semipar.solvers.probit import derivatives
 
 #: The duality gap, of the likelihood's quadratic model, that ends a fit.
 _TOLERANCE = 1e-11
@@ -20,23 +19,30 @@ _EXACT_FROM = 1e-8
 _LOSS = np.ones(1)
 _MAX_ROUNDS, _MAX_STEPS = 200, 20
 #: An information matrix still serves while the rows' curvatures have moved by less than this share.
+#: An older one costs more steps than it saves.
 _DRIFT = 0.01
 
 
-class ProbitLasso:
+class GlmLasso:
     """Minimises the mean negative log-likelihood plus an l1 penalty.
 
     Each solution is the next one's start. The intercept is never penalised.
     """
 
     def __init__(
-        self, columns: Array, signs: Array, weights: Array, intercept: bool = True
+        self,
+        family: Family,
+        columns: Array,
+        response: Array,
+        weights: Array,
+        intercept: bool = True,
     ) -> None:
-        self._columns, self._signs, self._intercept = columns, signs, intercept
+        self._family, self._columns, self._response = family, columns, response
+        self._intercept = intercept
         self._weights = weights / weights.sum()
         self.coef = np.zeros(len(columns))
-        self.level = float(special.ndtri(self._weights @ (signs > 0))) if intercept else 0.0
-        self._move(np.full(len(signs), self.level))
+        self.level = float(family.link(self._weights @ response)) if intercept else 0.0
+        self._move(np.full(len(response), self.level))
         self._scores = _Scores(columns)
         #: The curvatures that the information was made with, and its entries for the intercept.
         self._metric, self._cross = self._curvature, np.empty(0)
@@ -53,8 +59,8 @@ class ProbitLasso:
             gram.admit(np.flatnonzero(working_sets(pull)[0] & (gram.places < 0)))
             self._descend(penalties[gram.held], score[gram.held], gap, tolerance)
         raise ConvergenceError(
-            "The probit Lasso did not converge: at this penalty the selected rows are nearly "
-            "separated from the others. Use fewer terms in select()."
+            "The Lasso did not converge: at this penalty the columns nearly separate the outcomes. "
+            "Use fewer terms."
         )
 
     def _descend(self, penalties: Array, score: Array, gap: float, tolerance: float) -> None:
@@ -103,7 +109,7 @@ class ProbitLasso:
         return gap + self._intercept * abs(self._excess), pull
 
     def _move(self, index: Array) -> None:
-        loglik, slope, curvature = derivatives(index, self._signs)
+        loglik, slope, curvature = self._family.derivatives(index, self._response)
         self._index, self._loss = index, -(self._weights @ loglik)
         self._slope, self._excess = self._weights * slope, self._weights @ slope
         self._curvature = self._weights * np.maximum(curvature, 1e-12)

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore:::matplotlib")
 ROWS = 160
 ROW = np.arange(ROWS)
 TAILS = {"plm": "s(g)", "heckman": "select(d ~ x + z)", "additive": "s(g) + s(h)"}
-doors = pytest.mark.parametrize("door", TAILS)
+entries = pytest.mark.parametrize("entry", TAILS)
 
 
 def clean():
@@ -65,8 +65,8 @@ def only(*names):
     return CLEAN[["y", "d", "x", "z", "g", "h", *names]]
 
 
-def fit(door, formula, data=CLEAN, **options):
-    return getattr(semipar, door)(f"{formula} | {TAILS[door]}", data, **options)
+def fit(entry, formula, data=CLEAN, **options):
+    return getattr(semipar, entry)(f"{formula} | {TAILS[entry]}", data, **options)
 
 
 def assert_same(found, expected, tolerance=1e-7):
@@ -161,13 +161,13 @@ SAME = {
 }  # fmt: skip
 
 
-@doors
+@entries
 @cases(SAME)
-def test_same_numbers_as_clean_data(door, case):
+def test_same_numbers_as_clean_data(entry, case):
     formula, data, plain_formula, plain = case
     before = pickle.dumps(data) if isinstance(data, pd.DataFrame) else None
-    found = fit(door, formula, data)
-    assert_same(found, fit(door, plain_formula, plain))
+    found = fit(entry, formula, data)
+    assert_same(found, fit(entry, plain_formula, plain))
     # A few rows on their own must be read as they were at the fit.
     top = pd.DataFrame(data).head(3) if isinstance(data, dict) else data[:3]
     assert_allclose(found.predict(top), found.predict()[:3], rtol=1e-9)
@@ -260,11 +260,11 @@ REFUSED = {
 }  # fmt: skip
 
 
-@doors
+@entries
 @cases(REFUSED)
-def test_refusal_names_the_cause(door, case):
+def test_refusal_names_the_cause(entry, case):
     formula, data, error, *phrases = case
-    assert_refused(partial(fit, door, formula, data), error, phrases)
+    assert_refused(partial(fit, entry, formula, data), error, phrases)
 
 
 FIRM = ROW % 20
@@ -294,18 +294,18 @@ REFUSED_OPTIONS = {
 }
 
 
-@doors
+@entries
 @cases(SAME_OPTIONS)
-def test_same_numbers_with_weights_and_clusters(door, case):
+def test_same_numbers_with_weights_and_clusters(entry, case):
     options, data, plain_options, plain = case
-    assert_same(fit(door, "y ~ x", data, **options), fit(door, "y ~ x", plain, **plain_options))
+    assert_same(fit(entry, "y ~ x", data, **options), fit(entry, "y ~ x", plain, **plain_options))
 
 
-@doors
+@entries
 @cases(REFUSED_OPTIONS)
-def test_refused_options(door, case):
+def test_refused_options(entry, case):
     options, error, *phrases = case
-    assert_refused(partial(fit, door, "y ~ x", **options), error, phrases)
+    assert_refused(partial(fit, entry, "y ~ x", **options), error, phrases)
 
 
 SELECT = "y ~ x | select(d ~ x + z)"
@@ -365,7 +365,7 @@ def test_twostep_with_rho_beyond_one_says_so():
     assert "beyond" in str(result) or "outside" in str(result)
 
 
-curve_doors = pytest.mark.parametrize("door", ["plm", "additive"])
+curve_entries = pytest.mark.parametrize("entry", ["plm", "additive"])
 REFUSED_BESIDE_A_CURVE = {
     "polynomial": ("y ~ g + I(g**2)", CLEAN, "'g'", "s(g) absorbs"),
     "log": ("y ~ log(g + 9)", CLEAN, "'log(g + 9)'", "s(g) absorbs"),
@@ -375,11 +375,11 @@ REFUSED_BESIDE_A_CURVE = {
 }
 
 
-@curve_doors
+@curve_entries
 @cases(REFUSED_BESIDE_A_CURVE)
-def test_refused_beside_a_curve(door, case):
+def test_refused_beside_a_curve(entry, case):
     formula, data, *phrases = case
-    assert_refused(partial(fit, door, formula, data), IdentificationError, phrases)
+    assert_refused(partial(fit, entry, formula, data), IdentificationError, phrases)
 
 
 def test_columns_that_only_resemble_a_function_of_the_index_are_kept():
@@ -401,66 +401,66 @@ def test_curve_for_each_column():
     assert [result.smooth(name).name for name in "xzgh"] == list("xzgh")
 
 
-@curve_doors
-def test_mostly_tied_index(door):
-    result = fit(door, "y ~ x", having(g=g.where(ROW % 5 == 0, 0)))
+@curve_entries
+def test_mostly_tied_index(entry):
+    result = fit(entry, "y ~ x", having(g=g.where(ROW % 5 == 0, 0)))
     assert abs(result.params["x"] - 1) < 3 * result.bse["x"]
 
 
-@doors
-def test_extreme_units(door):
-    found = fit(door, "y ~ x + u", having(x=x * 1e9, z=z * 1e-9, u=u * 1e-9, g=g * 1e9))
-    plain = fit(door, "y ~ x + u")
+@entries
+def test_extreme_units(entry):
+    found = fit(entry, "y ~ x + u", having(x=x * 1e9, z=z * 1e-9, u=u * 1e-9, g=g * 1e9))
+    plain = fit(entry, "y ~ x + u")
     assert_allclose(found.tvalues, plain.tvalues, rtol=1e-7)
     assert_allclose(found.params[["x", "u"]] * [1e9, 1e-9], plain.params[["x", "u"]], rtol=1e-7)
 
 
-@doors
-def test_cubic_in_calendar_year(door):
+@entries
+def test_cubic_in_calendar_year(entry):
     cubic = "y ~ x + t + I(t^2) + I(t^3)"
-    found, centred = (fit(door, cubic, having(t=ROW % 40 + start)) for start in (1980, -20))
+    found, centred = (fit(entry, cubic, having(t=ROW % 40 + start)) for start in (1980, -20))
     assert_allclose(found.resid, centred.resid, atol=1e-6)
     assert_allclose(found.bse[["x", "I(t ** 3)"]], centred.bse[["x", "I(t ** 3)"]], rtol=1e-6)
 
 
-@curve_doors
-def test_dummy_for_one_row_has_no_robust_error(door):
-    result = fit(door, PLAIN_V, having(v=ROW == 3))
+@curve_entries
+def test_dummy_for_one_row_has_no_robust_error(entry):
+    result = fit(entry, PLAIN_V, having(v=ROW == 3))
     assert np.isnan(result.bse["v"])
     assert result.bse["x"] > 0
     assert "single row" in " ".join(str(result).split())
 
 
-@curve_doors
-def test_two_clusters(door):
-    result = fit(door, "y ~ x + b", cluster="b", cov_type="HC1")
+@curve_entries
+def test_two_clusters(entry):
+    result = fit(entry, "y ~ x + b", cluster="b", cov_type="HC1")
     assert "2 clusters" in " ".join(str(result).split())
     assert result.t_test("x = 0").df_denom == 1
 
 
-@doors
-def test_zero_weights_are_reported(door):
-    assert "80 zero weight" in " ".join(str(fit(door, "y ~ x", weights=ROW % 2)).split())
+@entries
+def test_zero_weights_are_reported(entry):
+    assert "80 zero weight" in " ".join(str(fit(entry, "y ~ x", weights=ROW % 2)).split())
 
 
-@doors
-def test_names(door):
-    result = fit(door, "y ~ x:u + I(age^2) + C(k) + c", having(k=spoilt(k, np.nan)))
+@entries
+def test_names(entry):
+    result = fit(entry, "y ~ x:u + I(age^2) + C(k) + c", having(k=spoilt(k, np.nan)))
     names = ["x:u", "I(age ** 2)", "C(k)[T.2]", "C(k)[T.3]", "c[T.b]", "c[T.c]"]
     assert list(result.params.index.drop("Intercept", errors="ignore")) == names
 
 
-@doors
-def test_rows_keep_their_labels(door):
-    result = fit(door, "y ~ x", having(x=spoilt(x, np.nan)).set_axis(ROW // 2))
+@entries
+def test_rows_keep_their_labels(entry):
+    result = fit(entry, "y ~ x", having(x=spoilt(x, np.nan)).set_axis(ROW // 2))
     assert list(result.resid.index[:5]) == [0, 0, 1, 2, 2]
 
 
-@doors
+@entries
 @pytest.mark.parametrize("term", ["SHUFFLED", "I(SHUFFLED + 0 * x)"])
-def test_outside_series_is_aligned_by_label(door, term):
-    result = fit(door, f"y ~ x + {term}")
-    assert_same(result, fit(door, "y ~ x + u"))
+def test_outside_series_is_aligned_by_label(entry, term):
+    result = fit(entry, f"y ~ x + {term}")
+    assert_same(result, fit(entry, "y ~ x + u"))
     assert_refused(partial(result.predict, CLEAN), DataError, ["no column 'SHUFFLED'"])
 
 
@@ -490,16 +490,16 @@ REFUSED_PREDICTION = {
 }
 
 
-@doors
+@entries
 @cases(REFUSED_PREDICTION)
-def test_refused_prediction(door, case):
+def test_refused_prediction(entry, case):
     formula, new, error, *phrases = case
-    assert_refused(partial(fit(door, formula).predict, new), error, phrases)
+    assert_refused(partial(fit(entry, formula).predict, new), error, phrases)
 
 
-@doors
-def test_missing_values_in_new_rows(door):
-    result = fit(door, ALL)
+@entries
+def test_missing_values_in_new_rows(entry):
+    result = fit(entry, ALL)
     new = having(u=spoilt(u, np.nan, 1), c=spoilt(c, None, 2))[:4].set_axis(list("aabb"))
     expected = result.predict()[:4].mask([False, True, True, False]).set_axis(new.index)
     pd.testing.assert_series_equal(result.predict(new), expected)
@@ -507,10 +507,10 @@ def test_missing_values_in_new_rows(door):
     assert result.predict(new[:0]).empty
 
 
-@doors
+@entries
 @pytest.mark.parametrize("term", ["poly(u, 3)", "bs(u, df=4)", "cr(u, df=3)", "scale(log(u))"])
-def test_transforms_remember_the_fit(door, term):
-    result = fit(door, f"y ~ {term}")
+def test_transforms_remember_the_fit(entry, term):
+    result = fit(entry, f"y ~ {term}")
     assert_allclose(result.predict(CLEAN.iloc[5].to_dict()), result.predict()[5], rtol=1e-9)
 
 
@@ -566,10 +566,10 @@ def test_unreadable_hypothesis(many_names, hypothesis):
         many_names.t_test(hypothesis)
 
 
-@doors
-def test_names_are_escaped_in_every_output(door):
+@entries
+def test_names_are_escaped_in_every_output(entry):
     data = named({"<b>&^": u, "pay_$_to_$": age, "v": b * 1000})
-    result = fit(door, "y ~ `<b>&^` + `pay_$_to_$` + v", data)
+    result = fit(entry, "y ~ `<b>&^` + `pay_$_to_$` + v", data)
     summary = result.summary()
     assert "&lt;b&gt;&amp;^" in summary.as_html()
     assert "<b>&^" not in summary.as_html() + summary.as_latex()
@@ -580,10 +580,10 @@ def test_names_are_escaped_in_every_output(door):
     assert float(line.split()[1]) == pytest.approx(result.params["v"], rel=0.005)
 
 
-@doors
-def test_result_is_cut_off_from_the_caller(door):
+@entries
+def test_result_is_cut_off_from_the_caller(entry):
     data = CLEAN.astype({"c": "category"})
-    result, expected = (fit(door, f"{ALL} + bs(age, df=4, degree=1)", d) for d in (data, CLEAN))
+    result, expected = (fit(entry, f"{ALL} + bs(age, df=4, degree=1)", d) for d in (data, CLEAN))
     data.iloc[:, :-1] = 0.0
     for attribute in ("params", "bse", "resid", "fittedvalues"):
         handed = getattr(result, attribute)
@@ -593,14 +593,14 @@ def test_result_is_cut_off_from_the_caller(door):
 
 
 def test_threads_give_the_same_digits():
-    def digits(door):
-        result = fit(door, f"{ALL} + poly(u, 2)")
+    def digits(entry):
+        result = fit(entry, f"{ALL} + poly(u, 2)")
         return np.concatenate([result.params, result.bse, result.predict(CLEAN)])
 
-    expected = {door: digits(door) for door in TAILS}
+    expected = {entry: digits(entry) for entry in TAILS}
     with ThreadPoolExecutor(6) as pool:
-        for door, found in zip([*TAILS] * 4, pool.map(digits, [*TAILS] * 4), strict=True):
-            assert_array_equal(found, expected[door])
+        for entry, found in zip([*TAILS] * 4, pool.map(digits, [*TAILS] * 4), strict=True):
+            assert_array_equal(found, expected[entry])
 
 
 def squared(values):
@@ -609,7 +609,7 @@ def squared(values):
 
 def test_pickles_work_in_another_process():
     formula = "y ~ scale(u) + bs(age, df=4) + C(c, contr.sum) + np.tanh(x)"
-    results = [fit(door, formula) for door in TAILS]
+    results = [fit(entry, formula) for entry in TAILS]
     code = (
         "import pickle, sys; results, data = pickle.load(sys.stdin.buffer); "
         "pickle.dump([(str(r), r.predict(data)) for r in results], sys.stdout.buffer)"
@@ -622,9 +622,9 @@ def test_pickles_work_in_another_process():
         assert_array_equal(predicted, result.predict(CLEAN))
 
 
-@doors
-def test_pickle_names_the_function_that_it_lost(door):
-    result = fit(door, "y ~ squared(x)")
+@entries
+def test_pickle_names_the_function_that_it_lost(entry):
+    result = fit(entry, "y ~ squared(x)")
     loaded = pickle.loads(pickle.dumps(result))
     assert_same(loaded, result)
     assert_refused(partial(loaded.predict, CLEAN), SemiparError, ["'squared'"])

@@ -13,11 +13,11 @@ from semipar.formula.parse import parse
 from semipar.smoothers import Series
 
 
-def fit(case, data, door=semipar.plm):
+def fit(case, data, entry=semipar.plm):
     options = dict(case.get("options", {}))
     if "Series" in options.get("smoother", ""):
         options["smoother"] = Series(knots=[5, 13.5, 26])
-    return door(case["formula"], data, **options)
+    return entry(case["formula"], data, **options)
 
 
 def agree(params, bse, case, in_se, se_share):

@@ -143,7 +143,7 @@ def test_plots_draw_awkward_names(awkward):
         awkward.plot_path(),
         awkward.plot_residuals(),
     ]
-    figures += [door(SELECTION, selected()).plot() for door in (semipar.plm, semipar.heckman)]
+    figures += [entry(SELECTION, selected()).plot() for entry in (semipar.plm, semipar.heckman)]
     figures.append(semipar.plm("y ~ s(g, x0) + s(x1)", partially_linear()).plot())
     for figure in figures:
         figure.canvas.draw()

@@ -119,3 +119,19 @@ def test_curves_in_near_copies_of_a_column(penalty):
         )
         result = semipar.additive("y ~ s(.)", data, penalty=penalty)
         assert result.selected and np.std(result.fittedvalues - np.sin(x[:, 0])) < 0.5
+
+
+def test_the_p_values_of_searched_curves_are_multiplied():
+    result = semipar.additive("y ~ s(.)", DESIGN(0).data, focus="x30")
+    row = next(row for row in result.summary().tables[-1].rows if row[0] == "s(x30)")
+    assert result.smooth("x30").test().pvalue < 1
+    assert float(row[3]) == round(min(40 * result.smooth("x30").test().pvalue, 1), 3)
+
+
+def test_a_curves_confounder_is_controlled_though_the_outcome_hides_it(generator):
+    """Its effect is too weak for the outcome's Lasso, but it drives x1."""
+    data = GregoryMammenWahl("line", rows=400, curves=40, active=1)(0).data
+    data["x1"] = data["x2"] + 0.2 * data["x1"]
+    data["y"] = data["x9"] + generator.standard_normal(400)
+    fits = semipar.additive("y ~ s(.)", data), semipar.additive("y ~ s(x1) + s(x2) + s(x9)", data)
+    assert_allclose(*(fit.smooth("x1").conf_int([-2, 2])["se"] for fit in fits), rtol=0.3)

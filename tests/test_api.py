@@ -1,4 +1,4 @@
-"""For generated frames and formulas, a front door gives a sound result or a SemiparError."""
+"""For generated frames and formulas, an entry point gives a sound result or a SemiparError."""
 
 from dataclasses import dataclass, field
 
@@ -33,7 +33,7 @@ TERMS = ["b", "c", "I(a^2)", "a:b", "a:c", "poly(b, 2)", "scale(b)", "`a long na
 SMOOTHERS = ["spline", "series", "kernel", "kernel-ridge", "lasso-series", "lipschitz", "monotone"]
 PENALTIES = ["auto", "auto", "cv", "sqrt"]
 METHODS = ["double-selection", "debiased"]
-DOORS = {
+ENTRIES = {
     "plm": (semipar.plm, ["s(g)", "s(g)", "s(g, df=4)"], {"smoother": SMOOTHERS}),
     "linear": (semipar.plm, [""], {"penalty": PENALTIES}),
     "selection": (
@@ -52,7 +52,7 @@ DOORS = {
 
 @dataclass
 class Case:
-    door: str
+    entry: str
     formula: str
     options: dict
     data: pd.DataFrame = field(repr=False)
@@ -60,14 +60,14 @@ class Case:
     def fit(self, data):
         """The coefficient table and fitted values, or the kind of refusal."""
         try:
-            result = DOORS[self.door][0](self.formula, data, **self.options)
+            result = ENTRIES[self.entry][0](self.formula, data, **self.options)
             return result, result.tidy(), result.fittedvalues.sort_index()
         except semipar.SemiparError as error:
             return type(error)
 
 
 @st.composite
-def cases(draw, door, wide):
+def cases(draw, entry, wide):
     generator = np.random.default_rng(draw(st.integers(0, 10_000)))
     rows = draw(st.sampled_from([60, 40] if wide else [120, 60, 25, 8, 2]))
     names = ["a", "b", "g", "z", "a long name, with blanks"]
@@ -81,7 +81,7 @@ def cases(draw, door, wide):
         y=2 * draws[0] + np.sin(2 * draws[2]) + 0.5 * draws[-1] + draws[-2],
     )
     data.loc[generator.choice(rows, draw(st.integers(0, 2))), "b"] = np.nan
-    _, tails, choices = DOORS[door]
+    _, tails, choices = ENTRIES[entry]
     options = {name: draw(st.sampled_from(values)) for name, values in choices.items()}
     extra = draw(st.sampled_from(["", "", "weights", "cluster"]))
     if extra:
@@ -90,32 +90,37 @@ def cases(draw, door, wide):
     terms = draw(st.lists(st.sampled_from(TERMS), max_size=2, unique=True))
     right = " + ".join(["a", *terms]) + (" + . - z - d" if wide or draw(st.booleans()) else "")
     tail = draw(st.sampled_from(tails))
-    return Case(door, f"y ~ {right}{' | ' * bool(tail)}{tail}", options, data)
+    return Case(entry, f"y ~ {right}{' | ' * bool(tail)}{tail}", options, data)
 
 
 def assert_sound(result, table, fitted):
-    text = str(result)
+    text, penalised = str(result), getattr(result, "penalty_level", None) is not None
     assert max(map(len, text.splitlines())) <= 80
     # With about as many terms as rows, a term's controls can span it.
-    explained = result.penalty_level is not None and "No estimate for" in text
+    explained = penalised and "No estimate for" in text
     assert explained or np.isfinite(table["estimate"]).all()
     assert np.isfinite(fitted).all()
     known = table[table["se"].notna()]
     assert np.isfinite(known).all(axis=None)
     assert (known["se"] > 0).all()
-    if len(known) < len(table) and result.penalty_level is None:
+    if len(known) < len(table) and not penalised:
         assert "No standard error" in " ".join(text.split())
 
 
 @pytest.mark.parametrize(
-    ("door", "wide"),
-    [(door, wide) for door in DOORS for wide in (False, True) if (door, wide) != ("heckman", True)],
+    ("entry", "wide"),
+    [
+        (entry, wide)
+        for entry in ENTRIES
+        for wide in (False, True)
+        if (entry, wide) != ("heckman", True)
+    ],
 )
-def test_results_are_sound_and_invariant(door, wide):
+def test_results_are_sound_and_invariant(entry, wide):
     fitted_cases = []
 
     @settings(seeded, max_examples=seeded.max_examples // (5 if wide else 1))
-    @given(cases(door, wide), st.sampled_from([1e-6, 0.3, 1e7]), st.sampled_from([1e5, 7.0, 1e-4]))
+    @given(cases(entry, wide), st.sampled_from([1e-6, 0.3, 1e7]), st.sampled_from([1e5, 7.0, 1e-4]))
     def check(case, unit, outcome_unit):
         data = case.data
         first = case.fit(data)

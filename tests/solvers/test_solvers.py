@@ -9,11 +9,11 @@ from samples import partially_linear
 from scipy import special, stats
 
 import semipar
+from semipar.families.probit import PROBIT, log_cdf_and_mills
 from semipar.smoothers import Convex, KernelRidge, Lipschitz, Monotone
 from semipar.solvers import descent_kernels, lasso, lipschitz_kernels
+from semipar.solvers.glm_lasso import GlmLasso
 from semipar.solvers.lasso import Lasso
-from semipar.solvers.probit import log_cdf_and_mills
-from semipar.solvers.probit_lasso import ProbitLasso
 
 
 def solve(objective, constraints=()):
@@ -100,7 +100,7 @@ def test_weighted_lasso_with_focus(generator, penalty):
 def test_probit_lasso_is_optimal(generator, level):
     columns, weights = correlated(generator, 100, 80), generator.uniform(0.5, 2, 80)
     signs = np.sign(0.4 + columns[0] - columns[1] + generator.standard_normal(80))
-    solver = ProbitLasso(columns, signs, weights)
+    solver = GlmLasso(PROBIT, columns, (signs + 1) / 2, weights)
     coef = solver.solve(np.full(100, level))
     index = signs * (solver.level + coef @ columns)
     slope = signs * stats.norm.pdf(index) / stats.norm.cdf(index) * weights / weights.sum()
@@ -115,7 +115,7 @@ def test_probit_lasso_stays_optimal_as_penalties_change(generator, count, rows, 
     columns, weights = correlated(generator, count, rows), generator.uniform(0.5, 2, rows)
     columns[7] = columns[0] + 1e-4 * columns[7]
     signs = np.sign(0.4 + columns[0] - columns[1] + generator.standard_normal(rows))
-    solver = ProbitLasso(columns, signs, weights, intercept)
+    solver = GlmLasso(PROBIT, columns, (signs + 1) / 2, weights, intercept)
     for level in [*np.geomspace(0.4, 1 / np.sqrt(rows), 25), 0.2, 5.0, 0.1]:
         penalties = level * generator.uniform(0.9, 1.1, count)
         coef = solver.solve(penalties)

@@ -1,4 +1,4 @@
-"""Every smoother through the front door, and shapes."""
+"""Every smoother through the front entry, and shapes."""
 
 import numpy as np
 import pytest
@@ -166,3 +166,17 @@ def test_a_polynomial_stops_where_skewed_values_cannot_support_it():
     with pytest.raises(semipar.IdentificationError):
         semipar.plm("y ~ x0 | s(g, df=15)", data, smoother="series")
     assert 3 <= semipar.plm("y ~ x0 | s(g)", data, smoother="series").smooth().edf < 15
+
+
+def test_a_kernel_curve_carries_the_error_of_the_slopes():
+    """Where a regressor moves with the index, nearly all of the curve's error is its slope's."""
+    data = partially_linear().eval("x2 = 20 * g + x2")
+    kernel, spline = (
+        semipar.plm("y ~ x0 + x1 + x2 | s(g)", data, smoother=name) for name in ("kernel", "spline")
+    )
+    assert_allclose(
+        *(fit.smooth().conf_int([-1.5, 1.5])["se"] for fit in (kernel, spline)), rtol=0.1
+    )
+    assert_allclose(
+        *(fit.get_prediction(data[:99]).se_mean.mean() for fit in (kernel, spline)), rtol=0.2
+    )

@@ -118,23 +118,23 @@ EXTRA = {
 
 
 @cache
-def expected(door):
-    return getattr(semipar, door)(MODELS[door], MROZ)
+def expected(entry):
+    return getattr(semipar, entry)(MODELS[entry], MROZ)
 
 
-@pytest.mark.parametrize("door", MODELS)
+@pytest.mark.parametrize("entry", MODELS)
 @pytest.mark.parametrize("read", SAME.values(), ids=SAME)
-def test_same_result(door, read):
-    result = getattr(semipar, door)(MODELS[door], read())
-    assert result.nobs == expected(door).nobs
-    assert_allclose(result.tidy(), expected(door).tidy(), rtol=1e-6)
+def test_same_result(entry, read):
+    result = getattr(semipar, entry)(MODELS[entry], read())
+    assert result.nobs == expected(entry).nobs
+    assert_allclose(result.tidy(), expected(entry).tidy(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("door", MODELS)
+@pytest.mark.parametrize("entry", MODELS)
 @pytest.mark.parametrize(("read", "remedy"), REFUSED.values(), ids=REFUSED)
-def test_message_names_the_cause(door, read, remedy):
+def test_message_names_the_cause(entry, read, remedy):
     with pytest.raises(semipar.SemiparError) as caught:
-        getattr(semipar, door)(MODELS[door], read())
+        getattr(semipar, entry)(MODELS[entry], read())
     assert remedy in str(caught.value)
 
 

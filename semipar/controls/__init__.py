@@ -1,0 +1,1 @@
+"""Chooses the controls behind one coefficient or curve of a wide model."""

@@ -1,0 +1,99 @@
+"""The unpenalised fit on given terms, by their series or by Robinson's (1988) two steps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
+from semipar.errors import IdentificationError
+from semipar.estimators.fit import Fit, JointCoefficients, Predictor
+from semipar.estimators.probit import IndexStep
+from semipar.estimators.screening import check_residuals
+from semipar.inference.fitted_curve import CurveEstimate
+from semipar.inference.partialling import Partialled, SmootherNuisance
+from semipar.inference.series_model import SeriesRegression
+from semipar.inference.smoothed import SmoothedCurve
+from semipar.sample import Sample
+from semipar.smoothers.base import Smoother
+from semipar.smoothers.series import Series
+from semipar.solvers.least_squares import CollinearError, Regression
+from semipar.terms.layout import LINEAR, Layout
+
+
+def refit(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None = None) -> Fit:
+    """The fit on a regression's terms; ``step`` made the index of a selection-bias curve."""
+    check_residuals(regression)
+    first_step = step.carried_into(regression) if step else None
+    model = regression.model(regression.equations(first_step))
+    fit = Fit.of_series(regression.sample, model, regression.resid, smoother.name)
+    return (
+        fit if isinstance(smoother, Series) else _by_smoother(fit, regression, smoother, first_step)
+    )
+
+
+def refit_for_curve(
+    regression: Callable[[str], SeriesRegression],
+    smoother: Smoother,
+    step: IndexStep | None,
+    key: str,
+) -> Fit:
+    """The fit on the controls that were selected for one curve."""
+    return refit(regression(key), smoother, step)
+
+
+def robinson(sample: Sample, smoother: Smoother, support: Array) -> EstimatingEquations:
+    """The regression of what a smoother leaves of the outcome on what it leaves of some columns."""
+    sample = replace(sample, linear=sample.linear.subset(support))
+    left, root = Partialled.of(sample, SmootherNuisance(sample, smoother)), sample.root_weights
+    lost = [name for name in sample.linear.names if name not in left.sample.linear.positions]
+    try:
+        columns = (left.columns * left.spread[:, None] / root).T
+        regression = Regression([columns], left.response / root, sample.weights)
+    except CollinearError as error:
+        lost.append(left.sample.linear.names[error.dependent[0] - 1])
+    if lost:
+        raise IdentificationError(
+            f"The smoother ({smoother.name}) leaves nothing of {lost[0]!r} that the other terms do "
+            "not explain. Remove the term, or smooth more."
+        )
+    if regression.df_resid - left.df < 1:
+        raise IdentificationError(
+            f"The smoother ({smoother.name}) uses up all {sample.size} rows. Smooth more."
+        )
+    equations = EstimatingEquations.of_regression(regression, sample.covariance, left.df)
+    return replace(equations, blocks=Layout({}, support).blocks)
+
+
+def _by_smoother(
+    series: Fit, regression: SeriesRegression, smoother: Smoother, first_step: FirstStep | None
+) -> Fit:
+    sample, support = series.sample, series.layout.support
+    ((key, smooth),) = sample.smooths.items()
+    estimates = robinson(sample, smoother, support).after(first_step).estimates()
+    slopes = estimates.block(LINEAR).coef
+    target = sample.response - sample.linear.matrix[:, support] @ slopes
+    projection = smoother.fit_curve(smooth.index, target, sample.weights)
+    edf = float(projection.edf[0] - 1) if projection.edf[0] else np.nan
+    estimate = CurveEstimate(smooth, projection.predict, edf, projection.tuning[0]).shaped(
+        sample.weights
+    )
+    noise = sample.covariance.errors(Scores.of_regression(regression.regression))
+    beyond_intercept = estimates.take(slice(estimates.blocks[LINEAR].start, None))
+    parts = sample, smoother, projection, support, beyond_intercept, noise, first_step
+    curve = SmoothedCurve(estimate, series.curves[key].series, *parts)
+    predictor = Predictor(estimate.mean, {key: estimate}, support, slopes)
+    # A learner's fitted values are out of fold, unlike its predictions.
+    resid = (
+        sample.response - predictor(sample.inputs)
+        if smooth.shape
+        else target - projection.fitted[:, 0]
+    )
+    # Smoothing blurs a cluster's own dummy, but its error is as unknown as in the series fit.
+    root = estimates.root.copy()
+    root[estimates.blocks[LINEAR]][np.isnan(series.joint.estimates.block(LINEAR).se)] = np.nan
+    coefficients = JointCoefficients.of(sample, replace(estimates, root=root))
+    return Fit(
+        sample, predictor, resid, curve, series.names, coefficients, {key: curve}, smoother.name
+    )

@@ -1,0 +1,1 @@
+"""The terms of a model, each with its name, its columns and its values on new rows."""

@@ -1,0 +1,68 @@
+"""Terms side by side: the columns of a regression, in blocks with names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from semipar.arrays import NO_POSITIONS, Array
+from semipar.terms.linear import INTERCEPT
+from semipar.terms.smooth import SeriesTerm
+
+#: The block of all the linear columns.
+LINEAR = "linear"
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What terms are computed from, on fitted rows or on new ones."""
+
+    matrix: Array
+    #: Each curve's index, by its key.
+    indexes: Mapping[str, Array] = field(default_factory=dict)
+    #: The selection equation's columns, if the model has one.
+    selection: Array = field(default_factory=lambda: NO_POSITIONS)
+
+    def __getitem__(self, rows: slice) -> "Inputs":
+        indexes = {key: index[rows] for key, index in self.indexes.items()}
+        return Inputs(self.matrix[rows], indexes, self.selection[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A constant, some curves by their keys, and the linear columns at some positions."""
+
+    curves: Mapping[str, SeriesTerm]
+    support: Array
+    intercept: bool = True
+
+    @cached_property
+    def blocks(self) -> dict[str, slice]:
+        """Where each term's coefficients are."""
+        sizes = {key: term.size for key, term in self.curves.items()}
+        sizes = {INTERCEPT: int(self.intercept), **sizes, LINEAR: len(self.support)}
+        stops = accumulate(sizes.values())
+        return {key: slice(stop - sizes[key], stop) for key, stop in zip(sizes, stops, strict=True)}
+
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return self.blocks[LINEAR].stop
+
+    def owner(self, position: int) -> str:
+        """The block that a coefficient belongs to."""
+        return next(key for key, block in self.blocks.items() if position < block.stop)
+
+    def columns(self, inputs: Inputs) -> list[Array]:
+        """The columns of each term but the constant."""
+        whole = np.array_equal(self.support, np.arange(inputs.matrix.shape[1]))
+        curves = (term.basis.dense(inputs.indexes[key]) for key, term in self.curves.items())
+        return [*curves, inputs.matrix if whole else inputs.matrix[:, self.support]]
+
+    def rows(self, inputs: Inputs) -> Array:
+        """All the columns side by side."""
+        return np.hstack(
+            [np.ones((len(inputs.matrix), int(self.intercept))), *self.columns(inputs)]
+        )

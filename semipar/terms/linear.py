@@ -1,0 +1,162 @@
+"""The linear terms of an equation."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.errors import IdentificationError, shown
+
+#: No column can have this name.
+INTERCEPT = "Intercept"
+#: A category with so many levels counts as fixed effects: never penalised, and not printed.
+FIXED_EFFECT_LEVELS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTerm:
+    """A term of the formula's linear part, which may have several columns."""
+
+    #: What its colons join, and the number of levels of each; zero for numbers.
+    factors: tuple[str, ...]
+    levels: tuple[int, ...]
+    #: Written out in the formula, as opposed to brought in by ``.``.
+    typed: bool
+
+    @property
+    def name(self) -> str:
+        """The term as the formula has it."""
+        return ":".join(self.factors)
+
+    @property
+    def is_fixed_effect(self) -> bool:
+        """Whether it holds only categories, and one with many levels."""
+        return all(self.levels) and max(self.levels) >= FIXED_EFFECT_LEVELS
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """A combination of a typed term's column, which was left out, and others that is constant."""
+
+    #: The columns' positions in the formula's matrix, and their weights.
+    origins: Array
+    weights: Array
+    value: float
+    tolerance: float
+
+    def broken_by(self, matrix: Array) -> Array:
+        """Which rows of the formula's matrix lack the relation, and so cannot be predicted."""
+        return np.abs(matrix[:, self.origins] @ self.weights - self.value) > self.tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """The linear columns of one equation, without the constant."""
+
+    matrix: Array
+    names: tuple[str, ...]
+    #: Each column's ``LinearTerm``.
+    terms: Array
+    #: The columns that ``focus`` names.
+    focus: Array
+    #: Each column's position in the matrix that the formula builds for new rows.
+    origins: Array
+    intercept: bool = True
+    #: Why each column or curve was left out, and for a typed column the relation behind that.
+    omitted: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, Alias] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """The number of columns."""
+        return len(self.names)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each column's position, by its name."""
+        return {name: column for column, name in enumerate(self.names)}
+
+    @cached_property
+    def typed(self) -> Array:
+        """A mask of the columns whose terms were written out."""
+        return np.array([term.typed for term in self.terms], dtype=bool)
+
+    @cached_property
+    def fixed_effects(self) -> Array:
+        """A mask of the fixed effects."""
+        return np.array([term.is_fixed_effect for term in self.terms], dtype=bool)
+
+    @property
+    def unpenalised(self) -> Array:
+        """A mask of the columns that stay under every penalty. Fixed effects are not sparse."""
+        return self.focus | self.fixed_effects
+
+    @property
+    def normalised(self) -> Array:
+        """A mask of the columns whose coefficients depend on which typed column was left out."""
+        return np.isin(
+            self.origins, [at for alias in self.aliases.values() for at in alias.origins]
+        )
+
+    @cached_property
+    def columns_of(self) -> dict[LinearTerm, list[int]]:
+        """Each term's columns."""
+        columns = defaultdict(list)
+        for column, term in enumerate(self.terms):
+            columns[term].append(column)
+        return dict(columns)
+
+    @property
+    def names_by_term(self) -> dict[str, list[str]]:
+        """The names of each term's columns."""
+        return {term.name: [self.names[at] for at in own] for term, own in self.columns_of.items()}
+
+    def subset(self, columns: Array) -> "Regressors":
+        """Keep the columns at the given positions."""
+        return replace(
+            self,
+            matrix=self.matrix[:, columns],
+            names=tuple(self.names[j] for j in columns),
+            terms=self.terms[columns],
+            focus=self.focus[columns],
+            origins=self.origins[columns],
+        )
+
+    def leave_out(
+        self, reasons: Mapping[int, str], relations: Mapping[int, Array] | None = None
+    ) -> "Regressors":
+        """Drop columns that cannot be estimated; it is an error to lose all that was asked for.
+
+        For a redundant column, ``relations`` has weights on the columns that give a constant.
+        Without one, a column takes its term with it.
+        """
+        if not reasons:
+            return self
+        aliases, asked = dict(self.aliases), self.typed | self.focus
+        for column in filter(asked.__getitem__, reasons):
+            term = self.terms[column]
+            siblings = [at for at in self.columns_of[term] if self.focus[at] == self.focus[column]]
+            if relations is None or all(at in reasons for at in siblings):
+                whole = len(siblings) == len(self.columns_of[term]) > 1
+                raise cannot_estimate(term.name if whole else self.names[column], reasons[column])
+            aliases[self.names[column]] = self._alias(column, relations[column])
+        omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
+        kept = np.setdiff1d(np.arange(self.count), list(reasons))
+        return replace(self.subset(kept), omitted=omitted, aliases=aliases)
+
+    def _alias(self, column: int, relation: Array) -> Alias:
+        columns = np.flatnonzero(relation)
+        weights = relation[columns] / relation[column]
+        # Far above the rounding of float32, and far below the change of a level.
+        tolerance = 1e-4 * np.abs(self.matrix[:, column]).max()
+        return Alias(self.origins[columns], weights, self.matrix[0, columns] @ weights, tolerance)
+
+
+def cannot_estimate(name: str, reason: str) -> IdentificationError:
+    """The error for a term that was asked for."""
+    return IdentificationError(
+        f"The term {shown(name)} cannot be estimated: it {reason}. Remove it from the formula."
+    )

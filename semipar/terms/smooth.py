@@ -1,0 +1,146 @@
+"""The unknown curves of an equation, and the series that stand for them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from semipar.arrays import Array
+from semipar.errors import SemiparError
+from semipar.smoothers.bases import Basis, OnProbability
+from semipar.smoothers.series import Series, usual_size
+
+#: The key of the curve in a selection index. Those of the formula's curves start with ``s(``.
+SELECTION_BIAS = "selection bias"
+#: A gap in the data is over this share of their range, and so many times their usual spacing.
+_GAP_SHARE, _GAP_SPACINGS = 0.15, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """One ``s()`` term: its variables, their values, a column for each, and its options."""
+
+    variables: tuple[str, ...]
+    index: Array
+    df: int | None = None
+    shape: tuple[str, ...] = ()
+    typed: bool = True
+    focus: bool = False
+
+    @property
+    def name(self) -> str:
+        """What stands inside the brackets."""
+        return ", ".join(self.variables)
+
+    @property
+    def label(self) -> str:
+        """The term as the summary shows it."""
+        return f"s({self.name})"
+
+    @property
+    def key(self) -> str:
+        """The name of its block of coefficients."""
+        return self.label
+
+    @property
+    def usual_size(self) -> int:
+        """The size that its series starts from."""
+        return usual_size(*self.index.shape)
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The ends of the wide stretches without data."""
+        values = np.unique(self.index[:, 0])
+        steps = np.diff(values) * (self.index.shape[1] == 1)
+        wide = np.flatnonzero(
+            steps > max(_GAP_SHARE * steps.sum(), _GAP_SPACINGS * np.median(steps))
+        )
+        return np.column_stack([values[wide], values[wide + 1]])
+
+    def covers(self, index: Array) -> Array:
+        """Which points lie within the range of the data, up to rounding, and not in a gap."""
+        low, high = self.index.min(axis=0), self.index.max(axis=0)
+        slack = 1e-9 * (high - low)
+        after, before = self.gaps[:, 0] + slack[0], self.gaps[:, 1] - slack[0]
+        in_gap = ((index[:, :1] > after) & (index[:, :1] < before)).any(axis=1)
+        return ((index >= low - slack) & (index <= high + slack)).all(axis=1) & ~in_gap
+
+    def expanded(self, series: Series, size: int | None = None) -> "SeriesTerm":
+        """The term on a basis, before the outcome is seen."""
+        try:
+            if self.df is not None and series.is_fixed:
+                raise SemiparError("The size is set both by df= and by the smoother. Keep one.")
+            series = series if self.df is None else replace(series, df=self.df)
+            return SeriesTerm(self, self._first_basis(series, size))
+        except SemiparError as error:
+            raise type(error)(f"{self.label}: {error}") from None
+
+    def grown_basis(
+        self,
+        series: Series,
+        first: Basis,
+        target: Array,
+        weights: Array | None,
+        lean: float,
+        most: int,
+    ) -> Basis:
+        """A larger basis if a partial residual calls for one, and else the first."""
+        return (
+            first if self.df else series.grown_basis(first, self.index, target, weights, lean, most)
+        )
+
+    def _first_basis(self, series: Series, size: int | None) -> Basis:
+        return series.first_basis(self.index, size)
+
+
+class SelectionBias(Smooth):
+    """The curve in an estimated selection index, as a series in the probability of selection."""
+
+    key = SELECTION_BIAS
+
+    @property
+    def usual_size(self) -> int:
+        """Half that of other curves: it is smooth, and columns cost precision."""
+        return max(3, int(np.ceil(len(self.index) ** 0.2)))
+
+    def grown_basis(
+        self,
+        series: Series,
+        first: Basis,
+        target: Array,
+        weights: Array | None,
+        lean: float,
+        most: int,
+    ) -> Basis:
+        """The basis that predicts best: nobody reads this curve's points."""
+        if not isinstance(first, OnProbability):
+            return first
+        inner = series.grown_basis(
+            first.inner, special.ndtr(self.index), target, weights, 1.0, most
+        )
+        return first if inner is first.inner else OnProbability(inner)
+
+    def _first_basis(self, series: Series, size: int | None) -> Basis:
+        if series.knots is not None:  # They are in the units of the index.
+            return series.first_basis(self.index)
+        return OnProbability(series.first_basis(special.ndtr(self.index), size or self.usual_size))
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesTerm:
+    """A curve as a basis times coefficients."""
+
+    smooth: Smooth
+    basis: Basis
+    #: The basis functions' means over the sample, once the term is fitted.
+    centre: Array | float = 0.0
+
+    @property
+    def size(self) -> int:
+        """The number of its coefficients."""
+        return self.basis.size
+
+    def centred(self, index: Array) -> Array:
+        """The columns of the curve less its mean, at some points."""
+        return self.basis.dense(index) - self.centre

@@ -50,6 +50,10 @@ class Covariance(ABC):
         """The degrees of freedom of t and F, before allowing for leverage."""
         return df_resid
 
+    def affords(self, matrix: Array) -> bool:
+        """Whether the units are enough for columns that the rows are enough for."""
+        return True
+
     def units(self, *keys: Array) -> Array:
         """The number of each row's independent unit. The rows' keys decide, and not their order."""
         return ranks_of(*keys)

@@ -65,6 +65,19 @@ class Clustered(Robust):
         """One less than the clusters."""
         return self.count - 1
 
+    def affords(self, matrix: Array) -> bool:
+        """Columns that are constant within clusters use them up; their own dummies aside."""
+        most = self.count - max(5, self.count // 5)
+        if matrix.shape[1] <= max(most, 5):
+            return True
+        firsts = np.unique(self.clusters, return_index=True)[1]
+        between = matrix[firsts]
+        numbers = np.searchsorted(self.clusters[firsts], self.clusters)
+        suspects = np.flatnonzero(
+            np.count_nonzero(between != np.median(between, axis=0), axis=0) > 2
+        )
+        return sum((matrix[:, at] == between[numbers, at]).all() for at in suspects) <= max(most, 5)
+
     def units(self, *keys: Array) -> Array:
         """Each row's cluster."""
         return self.clusters
@@ -106,22 +119,26 @@ class Clustered(Robust):
         basis, resid = scores.basis_on(ALL_ROWS), scores.resid * self._factor(scores)
         traces = np.bincount(self.clusters, leverage_of(basis))
         heavy = traces > (_LIGHT if self.power else 1 - EXACT_FIT)
-        turned = self._turned(basis, heavy)
-        errors = resid + self._correction(basis, resid, heavy, turned) if self.power else resid
-        exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in turned]
+        heavy_units = self._diagonalised(basis, heavy)
+        errors = resid + self._correction(basis, resid, heavy, heavy_units) if self.power else resid
+        exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in heavy_units]
         others = ~heavy & (self.sizes > 0) & (traces >= np.sort(traces)[-INFLUENTIAL_UNITS:][0])
         factor = self._stata_factor(scores, len(resid) - scores.count)
-        hat = Hat(partial(self._turned, basis, others, turned), self.count, self.power, factor)
+        hat = Hat(
+            partial(self._diagonalised, basis, others, heavy_units), self.count, self.power, factor
+        )
         return Adjusted(errors, np.vstack([np.empty((0, len(basis))), *exact]).T, hat)
 
-    def _correction(self, basis: Array, resid: Array, heavy: Array, turned: list[Units]) -> Array:
+    def _correction(
+        self, basis: Array, resid: Array, heavy: Array, heavy_units: list[Units]
+    ) -> Array:
         total, term = np.zeros(len(resid)), np.where(heavy[self.clusters], 0.0, resid)
-        if turned:
+        if heavy_units:
             sums, pulls = (
                 group_sums(basis * resid, self.clusters).T,
                 np.zeros((len(heavy), len(basis))),
             )
-            for rows, leverage, numbers in turned:
+            for rows, leverage, numbers in heavy_units:
                 share = leverage.clip(1e-12, 1 - EXACT_FIT)
                 gain = np.expm1(-self.power * np.log1p(-share)) / share * (leverage < 1 - EXACT_FIT)
                 along = np.einsum("grk,gk->gr", rows, sums[numbers]) * gain / share
@@ -137,7 +154,7 @@ class Clustered(Robust):
             total += term
         return total
 
-    def _turned(self, basis: Array, wanted: Array, more: Sequence[Units] = ()) -> list[Units]:
+    def _diagonalised(self, basis: Array, wanted: Array, more: Sequence[Units] = ()) -> list[Units]:
         """Some clusters' rows, turned to diagonalise their hat matrices; no more than needed."""
         found, starts = list(more), np.cumsum(self.sizes) - self.sizes
         # Clusters within a factor of two in size are padded alike, and go through LAPACK together.
@@ -168,7 +185,7 @@ class Clustered(Robust):
         rows = np.concatenate([units.rows[units.leverage > 1e-14] for units in parts])
         numbers = [units.numbers[np.nonzero(units.leverage > 1e-14)[0]] for units in parts]
         merged = replace(self, clusters=np.concatenate(numbers))
-        return merged._turned(rows.T, merged.sizes > 0)
+        return merged._diagonalised(rows.T, merged.sizes > 0)
 
     def _sample_size(self, scores: Sequence[Scores]) -> int:
         return len(self.clusters)

@@ -95,7 +95,7 @@ class Estimates:
     coef: Array
     root: Array
     #: The degrees of freedom, for all or for each, before allowing for leverage.
-    most_df: Array | float
+    max_df: Array | float
     #: ``None`` under a classical covariance.
     influence: Influence | SeparateFits | None = None
     blocks: Mapping[str, slice] = field(default_factory=dict)
@@ -133,7 +133,7 @@ class Estimates:
         """Each estimate's degrees of freedom; infinite for the normal distribution."""
         if isinstance(self.influence, Influence) and self.influence.own_df:
             return self._own_df(self.influence.loading, self.influence.hat, exact=True)
-        return np.broadcast_to(self.most_df, len(self.coef))
+        return np.broadcast_to(self.max_df, len(self.coef))
 
     @property
     def skewness(self) -> float:
@@ -158,7 +158,7 @@ class Estimates:
 
     def take(self, positions: Array | slice) -> "Estimates":
         """Some of the estimates."""
-        df = self.most_df[positions] if isinstance(self.most_df, np.ndarray) else self.most_df
+        df = self.max_df[positions] if isinstance(self.max_df, np.ndarray) else self.max_df
         influence = self.influence and replace(
             self.influence, loading=self.influence.loading[positions]
         )
@@ -172,7 +172,7 @@ class Estimates:
         """Linear combinations, one for each row of weights, which may leave out the last ones."""
         if weights.shape[1] < len(self.coef):
             return self.take(slice(weights.shape[1])).combine(weights)
-        df = self.most_df
+        df = self.max_df
         if isinstance(df, np.ndarray):
             df = np.where(weights != 0, df, np.inf).min(axis=1)
         influence = self.influence and replace(
@@ -189,7 +189,7 @@ class Estimates:
             rows = weights(part)
             for some in chunks(len(rows), _AT_ONCE):
                 found = self.combine(rows[some])
-                se[part][some], df[part][some] = found.se, found.most_df
+                se[part][some], df[part][some] = found.se, found.max_df
                 if hat and found.influence:
                     df[part][some] = found._own_df(found.influence.loading, hat, exact=False)
 
@@ -207,7 +207,7 @@ class Estimates:
     def wald(self, null: Array | float = 0.0) -> Test:
         """The textbook test that all estimates equal the null, which trusts their covariance."""
         wald = _wald(self.coef - null, self.known_root)
-        return Test.of_wald(wald, len(self.coef), float(np.min(self.most_df)))
+        return Test.of_wald(wald, len(self.coef), float(np.min(self.max_df)))
 
     def test(self, null: Array | float = 0.0, exact: bool = True) -> Test:
         """The test that all estimates equal the null; of one, its t test.
@@ -234,7 +234,7 @@ class Estimates:
     def _own_df(self, loading: Array, hat: Hat, exact: bool) -> Array:
         df, known = np.ones(len(loading)), self.se > 0
         df[known] = hat.df(loading[known], exact)
-        return np.clip(df, 1, self.most_df)
+        return np.clip(df, 1, self.max_df)
 
 
 def _wald(gaps: Array, root: Array) -> float:

@@ -21,6 +21,8 @@ INFLUENTIAL_UNITS = 1000
 _SHARP_BOUND = 3e-3
 #: The products that one estimate's exact degrees of freedom may cost: a few milliseconds.
 _AFFORDABLE = 2e8
+#: One pass over an array costs as much as so many products for each of its numbers.
+_PASS = 30
 #: The side of the largest square matrix that is formed.
 _LARGEST_SIDE = 4000
 
@@ -139,8 +141,10 @@ class Hat:
         total = sum(len(units.rows) for units in self.units)
         side, independent = min(total, regressors), self.units[0].rows.shape[1] == 1
         if independent and len(self.units) == 1 and total <= _LARGEST_SIDE:
-            by_pairs = total * (regressors * ("_squared" not in self.__dict__) + sets * count + 30)
-            if by_pairs < sets * count**2 * side * (regressors + 30):
+            by_pairs = total * (
+                regressors * ("_squared" not in self.__dict__) + sets * count + _PASS
+            )
+            if by_pairs < sets * count**2 * side * (regressors + _PASS):
                 return self._between_rows(contrasts)
         if side * total * regressors > _AFFORDABLE or side * count > _LARGEST_SIDE:
             return bounds

@@ -43,7 +43,7 @@ class Robust(Covariance):
     @property
     def power(self) -> float:
         """The power of 1 - leverage that divides a residual."""
-        return LEVERAGE_POWERS[self.kind]
+        return LEVERAGE_POWERS.get(self.kind, 0.0)
 
     def estimates(self, equations: EstimatingEquations) -> Estimates:
         """The coefficients with their covariance."""
@@ -95,7 +95,7 @@ class Robust(Covariance):
         limits = [_MOST_BLIND["likelihood" if s.likelihood else "least squares"] for s in scores]
         exact_fits /= np.sqrt(np.repeat(limits, [own.exact_fits.shape[1] for own in adjusted]))
         hat = adjusted[0].hat if len(scores) == 1 else self._joined([own.hat for own in adjusted])
-        factor = self._unit_factor(self._sample_size(scores))
+        factor = self._unit_factor(max(len(each.resid) for each in scores))
         root, hat = root * factor, replace(hat, factor=hat.factor * factor)
         skewness = _skewness(adjusted[0].errors) if self.independent else 0.0
         own_df = self.kind == "HC2"

@@ -1,20 +1,20 @@
 """The sparse additive model: a group Lasso selects curves, and least squares refits them."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import compress
-from math import inf
 
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.controls.curves import GroupSelection, build_blocks
+from semipar.controls.double_selection import DoubleSelection
+from semipar.controls.policy import affords_all, wants_penalty
 from semipar.errors import IdentificationError
 from semipar.estimators.debiased import Debiased, DebiasedCurves
-from semipar.estimators.fit import Fit, Penalised
-from semipar.estimators.plm import check_smoother
-from semipar.estimators.refit import refit, refit_for_curve
-from semipar.estimators.screening import FITTABLE_SHARE, full_regression, screen, screen_wide
+from semipar.estimators.fit import Fit
+from semipar.estimators.plm import check_smoother, least_squares
+from semipar.estimators.refit import refit
+from semipar.estimators.screening import FITTABLE_SHARE, screen, screen_wide
+from semipar.estimators.wide import AllControls, SelectedControls
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.groups import GroupFit, group_lasso, plugin_group_lasso, relative_levels
 from semipar.penalty.rules import FOLDS, LassoFit, Path, Penalty, cross_validate
@@ -26,8 +26,6 @@ from semipar.terms.smooth import SeriesTerm
 
 #: The share of the rule's level at which the debiased estimator's intervals cover.
 _DEBIASED_SHARE = 0.3
-#: Without a penalty, a model of up to so many curves needs so many rows for each column.
-_ROWS_PER_COLUMN = {5: 2, 10: 4, inf: 20}
 #: Linear terms are safer left unpenalised while there are so many rows for each.
 _ROWS_PER_FREE_COLUMN = 10
 
@@ -39,19 +37,18 @@ def fit_additive(
     check_smoother(sample, series)
     sample, size = screen(sample), debiased.nuisance_df if debiased else None
     curves = {key: smooth.expanded(series, size) for key, smooth in sample.smooths.items()}
-    if penalty == "auto":
-        columns = sample.linear.count + sum(term.size for term in curves.values())
-        needed = next(rows for most, rows in _ROWS_PER_COLUMN.items() if len(curves) <= most)
-        penalty = None if needed * columns <= sample.size and not debiased else "plugin"
-    if penalty is None:
-        return refit(full_regression(sample, curves).grown(series), series)
+    automatic = penalty == "auto" and not debiased
+    if penalty is None or (automatic and not wants_penalty(sample, curves)):
+        return least_squares(sample, curves, series)
 
+    penalty = "plugin" if penalty == "auto" else penalty
     sample = screen_wide(sample, curves)
     curves, free = {key: curves[key] for key in sample.smooths}, sample.linear.unpenalised
     free |= _ROWS_PER_FREE_COLUMN * np.count_nonzero(~free) <= sample.size
     focused = {key: term for key, term in curves.items() if term.smooth.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
-    blocks, target = build_blocks(sample, curves, fixed.regression), fixed.regression.resid
+    values, target = (t.basis(t.smooth.index) for t in curves.values()), fixed.regression.resid
+    blocks = Blocks.build(values, sample.linear.matrix, fixed.regression, sample.root_weights)
     plugin = plugin_group_lasso(blocks, target)
     groups, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
     kept = tuple(compress(curves, groups.active))
@@ -61,15 +58,24 @@ def fit_additive(
     )
 
     outcome, size = _post_lasso(sample, series, fixed.layout, plugin.active)
-    shared = None if focused or free.any() else blocks
-    controls = GroupSelection(sample, series, curves, outcome.layout, size, shared)
-    penalised = Penalised(lasso, partial(refit_for_curve, controls.regression, series, None))
+    sized = {
+        key: outcome.layout.curves.get(key) or smooth.expanded(series, size)
+        for key, smooth in sample.smooths.items()
+    }
+    larger = {key: term for key, term in curves.items() if term.size > sized[key].size}
+    always = replace(fixed.layout, curves={key: sized[key] for key in focused})
+    selected = SelectedControls(DoubleSelection(sample, sized, always), series, larger=larger)
     if debiased:
-        refits = DebiasedCurves(debiased, controls, fixed.layout, blocks, groups).refit
-        penalised = Penalised(lasso, refits, f"debiased curves; else {penalised.inference}")
-    elif groups is not plugin:
+        inference = DebiasedCurves(debiased, selected, fixed.layout, blocks, groups)
+        return refit(outcome, series).after_lasso(lasso, inference)
+    if groups is not plugin:
         outcome = _post_lasso(sample, series, fixed.layout, groups.active)[0]
-    return replace(refit(outcome, series), coefficients=controls, penalised=penalised)
+    fit = refit(outcome, series)
+    if automatic and affords_all(sample, sized | larger):
+        everything = least_squares(sample, sized | larger, series)
+        if everything.names == fit.names and len(everything.curves) == len(curves):
+            return fit.after_lasso(lasso, AllControls(everything))
+    return fit.after_lasso(lasso, selected)
 
 
 def _by_rule(
@@ -116,7 +122,7 @@ def _post_lasso(
             f"The group Lasso keeps {len(smooths):,} curves and {len(support):,} columns, which "
             f"{sample.size:,} rows cannot refit. Use a larger penalty, or fewer terms."
         )
-    return best[1].grown(series, lean=1.0), best[2]
+    return best[1].grown(series, undersmoothing=1.0), best[2]
 
 
 def _linear_lasso(

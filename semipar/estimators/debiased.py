@@ -1,11 +1,11 @@
 """The debiased presmoothing estimator of Gregory, Mammen and Wahl, and its resmoothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from semipar.arrays import Array, row_norms
-from semipar.controls.curves import GroupSelection
 from semipar.covariance.equations import Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import (
@@ -17,6 +17,7 @@ from semipar.errors import (
 )
 from semipar.estimators.fit import Fit
 from semipar.estimators.refit import refit
+from semipar.estimators.wide import SelectedControls
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve, estimate_of
 from semipar.inference.series_model import SeriesRegression
@@ -105,22 +106,40 @@ class DebiasedCurves:
     """Curves from the group Lasso's partial residuals, with nodewise ones as instruments."""
 
     options: Debiased
-    selection: GroupSelection
+    selected: SelectedControls
     #: The unpenalised terms, to which the blocks are orthogonal.
     fixed: Layout
     blocks: Blocks
     lasso: GroupFit
 
-    def refit(self, key: str) -> Fit:
-        """The fit on a curve's controls, which tests it, with the debiased curve in its place."""
-        companion = self.selection.regression(key)
-        fit, curve = refit(companion, self.selection.series), self._curve(key, companion)
+    assumes_sparsity = True
+
+    @property
+    def description(self) -> str:
+        """How the estimates are made, in the summary's words."""
+        return f"debiased curves; else {self.selected.description}"
+
+    def controls(self, name: str) -> list[str]:
+        """The controls of a coefficient, or of a curve's tests."""
+        return self.selected.controls(name)
+
+    def estimates(self, names: Sequence[str]) -> Estimates:
+        """The coefficients with these names."""
+        return self.selected.estimates(names)
+
+    def refit(self, names: Sequence[str]) -> Fit:
+        """The fit on one curve's controls, which tests it, with the debiased curve in its place."""
+        (key,), companion = names, self.selected.regression(names)
+        fit, curve = refit(companion, self.options.series), self._curve(key, companion)
         estimate = estimate_of(curve, fit.sample.weights)
         return replace(fit, curves={key: _DebiasedCurve(estimate, fit.curves[key].series, curve)})
 
     def _curve(self, key: str, companion: SeriesRegression) -> SeriesCurve:
         """Presmooth one curve, and resmooth it."""
-        sample, covariance = self.selection.sample, self.selection.sample.covariance
+        sample, covariance = (
+            self.selected.selection.sample,
+            self.selected.selection.sample.covariance,
+        )
         smooth, group = sample.smooths[key], list(sample.smooths).index(key)
         size = self.options.df or min(2 * companion.layout.curves[key].size, sample.size // 3 + 1)
         series = Series(self.options.basis, self.options.degree, self.options.df)
@@ -170,7 +189,7 @@ class DebiasedCurves:
 
     def _best_share(self, own: Array, penalties: Array) -> float:
         """The one multiple of the noise level that predicts held-out rows best."""
-        sample = self.selection.sample
+        sample = self.selected.selection.sample
         folds = sample.covariance.folds(
             _NODEWISE_FOLDS, sample.response, next(iter(sample.smooths.values())).index
         )
@@ -203,7 +222,7 @@ class DebiasedCurves:
         self, smooth: Smooth, curve: SeriesCurve, values: Array, resid: Array
     ) -> SeriesCurve:
         smoother, index = self.options.resmooth, curve.index
-        weights = self.selection.sample.weights
+        weights = self.selected.selection.sample.weights
         if smooth.df is not None:
             smoother = replace(smoother if isinstance(smoother, Series) else Spline(), df=smooth.df)
         if smoother is None:

@@ -59,7 +59,7 @@ class Diagnostics:
 
 def diagnose(fit: SelectionFit) -> Diagnostics:
     """Compute the diagnostics."""
-    probit, outcome = fit.step.probit, fit.outcome.for_curve(SELECTION_BIAS)
+    probit, outcome = fit.step.probit, fit.outcome.valid_for(SELECTION_BIAS)
     chosen = probit.sample.response == 1
     inside, outside = probit.index[chosen], probit.index[~chosen]
     excluded = probit.layout.intercept + np.flatnonzero(np.isin(probit.names, fit.excluded))

@@ -1,7 +1,7 @@
 """The record that every estimator returns, and its parts."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -44,9 +44,11 @@ class JointCoefficients:
     positions: Mapping[str, int]
 
     @classmethod
-    def of(cls, sample: Sample, joint: Estimates, **blocks: str) -> "JointCoefficients":
-        """The intercept and the linear columns; and blocks of one coefficient, by new names."""
-        names = sample.linear.names
+    def of(
+        cls, sample: Sample, support: Array, joint: Estimates, **blocks: str
+    ) -> "JointCoefficients":
+        """The intercept and some linear columns; and blocks of one coefficient, by new names."""
+        names = (sample.linear.names[column] for column in support)
         positions = {name: at for at, name in enumerate(names, joint.blocks[LINEAR].start)}
         singles = {INTERCEPT: INTERCEPT, **blocks}.items()
         return cls(joint, positions | {name: joint.blocks[key].start for name, key in singles})
@@ -75,16 +77,31 @@ class Predictor:
         return self.level + self.linear_part(inputs.matrix) + curves
 
 
+class Inference(CoefficientSource, Protocol):
+    """Valid estimates for a penalised fit, whose own are shrunken."""
+
+    @property
+    def description(self) -> str:
+        """How they are made, in the summary's words."""
+
+    @property
+    def assumes_sparsity(self) -> bool:
+        """Whether the controls are selected."""
+
+    def controls(self, name: str) -> list[str]:
+        """The controls of one coefficient or curve."""
+
+    def refit(self, names: Sequence[str]) -> "Fit":
+        """The unpenalised fit on some terms and their controls."""
+
+
 @dataclass(frozen=True, eq=False)
 class Penalised:
     """What a fit has after a Lasso."""
 
     lasso: LassoFit
-    #: Makes the unpenalised fit, on one curve's own controls, that this curve is read from.
-    refit: Callable[[str], "Fit"]
-    #: How the intervals are made, in the summary's words.
-    inference: str = "double selection with plug-in penalties"
-    refits: dict[str, "Fit"] = field(default_factory=dict, init=False, repr=False)
+    inference: Inference
+    refits: dict[tuple[str, ...], "Fit"] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +137,7 @@ class Fit:
         if any(smooth.shape for smooth in sample.smooths.values()):
             resid = sample.response - predictor(sample.inputs)
         names = (INTERCEPT,) * (layout.intercept and not sample.smooths) + sample.linear.names
-        coefficients = JointCoefficients.of(sample, model.estimates)
+        coefficients = JointCoefficients.of(sample, layout.support, model.estimates)
         return cls(sample, predictor, resid, model, names, coefficients, curves, smoother)
 
     @property
@@ -147,14 +164,26 @@ class Fit:
             return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
         return self.coefficients.estimates(names)
 
-    def for_curve(self, key: str) -> "Fit":
-        """The fit in which a curve is valid for inference."""
+    def after_lasso(self, lasso: LassoFit, inference: Inference) -> "Fit":
+        """The fit as the predictor of a penalised model."""
+        return replace(self, coefficients=inference, penalised=Penalised(lasso, inference))
+
+    def controls(self, name: str) -> list[str]:
+        """The terms that one coefficient or curve is estimated beside."""
+        if self.penalised:
+            return self.penalised.inference.controls(name)
+        return [
+            other for other in (*self.sample.smooths, *self.sample.linear.names) if other != name
+        ]
+
+    def valid_for(self, *names: str) -> "Fit":
+        """The fit in which some curves or coefficients are valid for inference."""
         if self.penalised is None:
             return self
-        if key not in self.penalised.refits:
-            self.penalised.refits[key] = self.penalised.refit(key)
-        return self.penalised.refits[key]
+        if names not in self.penalised.refits:
+            self.penalised.refits[names] = self.penalised.inference.refit(names)
+        return self.penalised.refits[names]
 
     def curve(self, key: str) -> FittedCurve:
         """A curve as it is reported."""
-        return self.for_curve(key).curves[key]
+        return self.valid_for(key).curves[key]

@@ -7,9 +7,9 @@ import numpy as np
 from semipar.arrays import Array
 from semipar.covariance.equations import FIRST_STEP
 from semipar.errors import ConvergenceError, DataError, IdentificationError
-from semipar.estimators.certainty import CERTAIN_INDEX
 from semipar.estimators.fit import Fit, JointCoefficients
 from semipar.estimators.heckman_ml import LikelihoodProblem, Maximum
+from semipar.estimators.perfect_prediction import CERTAIN_INDEX
 from semipar.estimators.probit import IndexStep, Probit
 from semipar.estimators.screening import check_residuals, full_regression, screen
 from semipar.estimators.selection import SelectionFit, excluded_in
@@ -78,17 +78,17 @@ def fit_heckman(sample: SelectedSample, method: str) -> HeckmanFit:
     check_residuals(second)
     outcome = second.sample
     index, ratio = step.probit.index[step.observed], second.values[SELECTION_BIAS][:, 0]
-    lost = shrinkage(index, ratio)
+    delta = shrinkage(index, ratio)
     scale = second.coef(SELECTION_BIAS).item()
     variance = second.regression.residual_squares / outcome.size
-    sigma = np.sqrt(variance + scale**2 * np.average(lost, weights=outcome.weights))
+    sigma = np.sqrt(variance + scale**2 * np.average(delta, weights=outcome.weights))
     raw_rho, excluded = float(scale / sigma), excluded_in(step.probit, sample)
     if method == "ml":
         return _by_likelihood(second, step, excluded, raw_rho)
     # Beyond the boundary, sigma is raised to keep rho * sigma, as Stata does by default.
     rho, sigma = float(np.clip(raw_rho, -1, 1)), float(max(sigma, abs(scale)))
-    equations = second.equations(step.with_slope(-scale * lost * outcome.root_weights))
-    own = replace(equations.scores[0], model_sd=sigma * np.sqrt(1 - rho**2 * lost))
+    equations = second.equations(step.with_slope(-scale * delta * outcome.root_weights))
+    own = replace(equations.scores[0], model_sd=sigma * np.sqrt(1 - rho**2 * delta))
     equations = replace(equations, scores=(own, *equations.scores[1:]), asymptotic=True)
     fit = _outcome_fit(second, second.model(equations), second.resid, "inverse_mills")
     return HeckmanFit(
@@ -102,7 +102,9 @@ def _outcome_fit(second: SeriesRegression, model: SeriesModel, resid: Array, *ra
     return replace(
         Fit.of_series(sample, model, resid, "Mills ratio"),
         names=(INTERCEPT,) * model.layout.intercept + sample.linear.names + ratio,
-        coefficients=JointCoefficients.of(sample, model.estimates, inverse_mills=SELECTION_BIAS),
+        coefficients=JointCoefficients.of(
+            sample, model.layout.support, model.estimates, inverse_mills=SELECTION_BIAS
+        ),
         linear_products=second.regression.last_products,
     )
 
@@ -125,7 +127,7 @@ def _by_likelihood(
             "standard errors. That happens in small samples with strong selection, or when the "
             'errors are not normal. Use method="twostep", or semipar.plm.'
         )
-    best, signs = maxima[0].estimates, step.probit.certainty.signs[step.observed]
+    best, signs = maxima[0].estimates, step.probit.perfect.signs[step.observed]
     selection = best.block(FIRST_STEP)
     index = selection.coef @ step.columns + CERTAIN_INDEX * signs
     sample = second.sample.with_index(index)

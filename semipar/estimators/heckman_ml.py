@@ -45,7 +45,7 @@ class LikelihoodProblem:
         weights, selected, certain = (
             probit.sample.all_weights,
             probit.sample.response,
-            probit.certainty,
+            probit.perfect,
         )
         self._censored, basis = self._censored[certain.signs[self._censored] == 0], probit.basis
         if certain.signs.any():
@@ -60,8 +60,8 @@ class LikelihoodProblem:
             selected[self._censored],
             weights[self._censored],
         )
-        self._jacobian = -weights[seen].sum() * np.log(self._unit)
-        self.independent_loglik = probit.loglik + self._jacobian
+        self._log_scale_term = -weights[seen].sum() * np.log(self._unit)
+        self.independent_loglik = probit.loglik + self._log_scale_term
         self.independent_loglik -= sample.size * (1 + np.log(2 * np.pi)) / 2
         ratio = second.values[SELECTION_BIAS][:, 0]
         self._mills_fit = self._ols.basis @ ratio
@@ -111,14 +111,14 @@ class LikelihoodProblem:
         equations = EstimatingEquations(
             coef, bread, scores, covariance, blocks, True, end.information
         )
-        return Maximum(end.loglik + self._jacobian, equations.estimates())
+        return Maximum(end.loglik + self._log_scale_term, equations.estimates())
 
     def _scores(self, point: Array) -> tuple[Scores, ...]:
         """The likelihood has four indexes: of selection, of the outcome, sigma and rho."""
         probit, seen = self._step.probit, self._step.observed
         slopes, by_index = self.likelihood.slopes(point), np.zeros(probit.sample.size)
         by_index[seen], by_index[self._censored] = slopes[0], slopes[4]
-        rows, constant = probit.certainty.rows, np.full((1, len(seen)), len(seen) ** -0.5)
+        rows, constant = probit.perfect.rows, np.full((1, len(seen)), len(seen) ** -0.5)
         return (
             Scores.of_basis(probit.basis, by_index[rows], likelihood=True, rows=rows),
             Scores.of_basis(self._ols.basis, slopes[1], likelihood=True, rows=seen),

@@ -1,17 +1,19 @@
 """Zhu's partially linear estimator: project on the index, fit the slopes, then fit the curve."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from semipar.controls.columns import DoubleSelection
+from semipar.controls.double_selection import DoubleSelection
+from semipar.controls.policy import affords_all, wants_penalty
 from semipar.errors import IdentificationError, SemiparError
-from semipar.estimators.fit import Fit, Penalised
+from semipar.estimators.fit import Fit
 from semipar.estimators.probit import IndexStep
-from semipar.estimators.refit import refit, refit_for_curve
+from semipar.estimators.refit import refit
 from semipar.estimators.screening import full_regression, screen, screen_wide
+from semipar.estimators.wide import AllControls, SelectedControls
 from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNuisance
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
@@ -22,8 +24,6 @@ from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm
 
 Curves = Mapping[str, SeriesTerm]
-#: So few columns are never worth a penalty.
-_FEW_COLUMNS = 5
 
 
 def fit_plm(
@@ -33,25 +33,49 @@ def fit_plm(
     check_smoother(sample, smoother)
     sample, series = screen(sample), series_for(smoother)
     curves: Curves = {key: smooth.expanded(series) for key, smooth in sample.smooths.items()}
-    penalty = _automatic(sample, curves) if penalty == "auto" else penalty
-    if penalty is None or sample.linear.unpenalised.all():
-        regression = full_regression(sample, curves).grown(series)
-        fit = refit(regression, smoother, step)
-        return replace(fit, linear_products=regression.regression.last_products)
+    automatic = penalty == "auto"
+    if (
+        penalty is None
+        or sample.linear.unpenalised.all()
+        or (automatic and not wants_penalty(sample, curves))
+    ):
+        return least_squares(sample, curves, smoother, step)
 
     sample = screen_wide(sample, curves)
-    partialled, curves, plugin = _partial_out(
-        sample, smoother, {k: curves[k] for k in sample.smooths}
+    curves = {key: curves[key] for key in sample.smooths}
+    nuisance = (
+        SeriesNuisance(sample, curves) if smoother is series else SmootherNuisance(sample, smoother)
     )
+    partialled = Partialled.of(sample, nuisance)
+    selection = _selection(partialled.sample, curves)
+    grown = (
+        _on_support(partialled.sample, curves, selection.for_outcome).grown(series).layout.curves
+    )
+    if smoother is series and grown != curves:
+        curves, partialled = grown, Partialled.of(sample, SeriesNuisance(sample, grown))
+        selection = _selection(partialled.sample, curves)
     sample = partialled.sample
-    lasso = plugin if penalty == "plugin" else _lasso(partialled, penalty)
-    fit = refit(_on_support(sample, curves, lasso), smoother, step)
-    # Inference always uses the plug-in support: rules that aim at prediction select noise.
-    in_index = np.isin(sample.linear.names, step.probit.names if step else ())
-    support = (plugin.coef != 0) | sample.linear.unpenalised
-    controls = DoubleSelection(partialled, support, series, curves, in_index)
-    penalised = Penalised(lasso, partial(refit_for_curve, controls.regression, smoother, step))
-    return replace(fit, coefficients=controls, penalised=penalised)
+
+    lasso = _lasso(partialled, "plugin" if automatic else penalty, selection)
+    fit = refit(
+        _on_support(sample, curves, compress(sample.linear.names, lasso.coef)), smoother, step
+    )
+    if automatic and affords_all(sample, curves):
+        everything = least_squares(sample, curves, smoother, step)
+        if everything.names == fit.names:
+            return fit.after_lasso(lasso, AllControls(everything))
+    smoothed = None if smoother is series else partialled
+    return fit.after_lasso(lasso, SelectedControls(selection, smoother, step, smoothed))
+
+
+def least_squares(
+    sample: Sample, curves: Curves, smoother: Smoother, step: IndexStep | None = None
+) -> Fit:
+    """The fit on every term."""
+    regression = full_regression(sample, curves).grown(series_for(smoother))
+    return replace(
+        refit(regression, smoother, step), linear_products=regression.regression.last_products
+    )
 
 
 def series_for(smoother: Smoother) -> Series:
@@ -77,41 +101,30 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
             )
 
 
-def _automatic(sample: Sample, curves: Curves) -> Penalty:
-    """No penalty while the model is small beside the sample. Fixed effects only use up rows."""
-    fixed = int(sample.linear.fixed_effects.sum())
-    columns = sample.linear.count - fixed
-    roomy = columns + sum(term.size for term in curves.values()) <= (sample.size - fixed) / 2
-    return None if roomy or columns <= _FEW_COLUMNS else "plugin"
+def _selection(sample: Sample, curves: Curves) -> DoubleSelection:
+    return DoubleSelection(sample, curves, _on_support(sample, curves, ()).layout)
 
 
-def _partial_out(
-    sample: Sample, smoother: Smoother, curves: Curves
-) -> tuple[Partialled, Curves, LassoFit]:
-    """Step one, and the plug-in Lasso, whose residuals say whether a series must grow."""
-    if not isinstance(smoother, Series):
-        partialled = Partialled.of(sample, SmootherNuisance(sample, smoother))
-        return partialled, curves, _lasso(partialled, "plugin")
-    partialled = Partialled.of(sample, SeriesNuisance(sample, curves))
-    plugin = _lasso(partialled, "plugin")
-    grown = _on_support(partialled.sample, curves, plugin).grown(smoother).layout.curves
-    if grown != curves:
-        partialled = Partialled.of(sample, SeriesNuisance(sample, grown))
-        plugin = _lasso(partialled, "plugin")
-    return partialled, grown, plugin
+def _lasso(left: Partialled, penalty: Penalty, selection: DoubleSelection) -> LassoFit:
+    linear, covariance = left.sample.linear, left.sample.covariance
+    step = LassoStep(left.columns, left.spread, left.response, linear.unpenalised, covariance)
+    if penalty != "plugin":
+        return step.fit(penalty)
+    return step.plugin(
+        np.array(
+            [linear.positions[name] for name in selection.promising if name in linear.positions],
+            dtype=np.intp,
+        )
+    )
 
 
-def _lasso(left: Partialled, penalty: Penalty) -> LassoFit:
-    free, covariance = left.sample.linear.unpenalised, left.sample.covariance
-    return LassoStep(left.columns, left.spread, left.response, free, covariance).fit(penalty)
-
-
-def _on_support(sample: Sample, curves: Curves, lasso: LassoFit) -> SeriesRegression:
-    support = np.flatnonzero((lasso.coef != 0) | sample.linear.unpenalised)
+def _on_support(sample: Sample, curves: Curves, names: Iterable[str]) -> SeriesRegression:
+    chosen = [sample.linear.positions[name] for name in names if name not in curves]
+    support = np.union1d(np.flatnonzero(sample.linear.unpenalised), np.array(chosen, dtype=np.intp))
     layout = Layout(curves, support, sample.linear.intercept)
     if layout.size >= sample.size - 1 and len(support):
         raise IdentificationError(
-            f"The Lasso keeps {len(support):,} columns, which {sample.size:,} rows cannot refit. "
+            f"The model keeps {len(support):,} columns, which {sample.size:,} rows cannot refit. "
             "Use a larger penalty, or fewer focus terms."
         )
     return SeriesRegression.on_independent(sample, layout)

@@ -10,11 +10,11 @@ from semipar.arrays import Array, ratio
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
-from semipar.estimators.certainty import CERTAIN_INDEX, Certainty
+from semipar.estimators.perfect_prediction import CERTAIN_INDEX, PerfectPrediction
 from semipar.estimators.screening import full_regression
-from semipar.families import PROBIT
+from semipar.families import FAMILIES
 from semipar.inference.series_model import SeriesRegression
-from semipar.penalty.plugin import Plugin, plugin_level
+from semipar.penalty.plugin import MAX_PASSES, Plugin, plugin_level
 from semipar.sample import Sample
 from semipar.smoothers.bases import Expansion, slope
 from semipar.solvers.glm_lasso import GlmLasso
@@ -23,6 +23,7 @@ from semipar.solvers.newton import glm_objective, maximise
 from semipar.terms.layout import LINEAR, Inputs, Layout
 from semipar.terms.smooth import SELECTION_BIAS
 
+_FAMILY = FAMILIES["probit"]
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9
 #: The share of the penalty that fixed effects pay in the Lasso, before the refit frees them. With
@@ -38,7 +39,7 @@ class Probit:
 
     #: All rows, with those whose level of a category settles their selection.
     sample: Sample
-    certainty: Certainty
+    perfect: PerfectPrediction
     layout: Layout
     #: Orthonormal rows that span the columns on the uncertain rows, and the map from their
     #: coordinates to coefficients.
@@ -51,23 +52,23 @@ class Probit:
     @classmethod
     def fit(cls, sample: Sample, support: Array | None = None) -> "Probit":
         """Fit a screened sample on all the columns that can be estimated, or on a support."""
-        certainty = Certainty.of(sample)
-        plain = replace(certainty.uncertain, weights=None)
+        perfect = PerfectPrediction.of(sample)
+        plain = replace(perfect.uncertain, weights=None)
         if support is None:
             linear_fit = full_regression(plain, {})
         else:
             kept = np.flatnonzero(np.isin(plain.linear.origins, sample.linear.origins[support]))
             layout = Layout({}, kept, sample.linear.intercept)
             linear_fit = SeriesRegression.on_independent(plain, layout)
-        fitted = replace(linear_fit.sample, weights=certainty.uncertain.weights)
+        fitted = replace(linear_fit.sample, weights=perfect.uncertain.weights)
         layout, regression = linear_fit.layout, linear_fit.regression
         if not len(layout.support):
             raise IdentificationError(
                 f"The selection equation for {shown(sample.name)} has no variable that predicts "
                 "it, so there is no index. Add variables that affect selection."
             )
-        weights = sample.all_weights[certainty.rows]
-        objective = partial(glm_objective, PROBIT, regression.basis, fitted.response, weights)
+        weights = sample.all_weights[perfect.rows]
+        objective = partial(glm_objective, _FAMILY, regression.basis, fitted.response, weights)
         ascent = maximise(objective, _start(fitted, regression))
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
@@ -75,12 +76,12 @@ class Probit:
             raise _separation(fitted, layout, regression.to_coef @ flat @ (ascent.point @ flat))
         if not ascent.converged:
             raise ConvergenceError("The probit did not converge. Use fewer terms in select().")
-        if certainty.signs.any():  # New rows need the columns that tell their levels.
+        if perfect.signs.any():  # New rows need the columns that tell their levels.
             used = np.searchsorted(sample.linear.origins, fitted.linear.origins[layout.support])
             linear = replace(sample.linear, omitted=fitted.linear.omitted)
             fitted, layout = replace(sample, linear=linear), replace(layout, support=used)
         state = regression.basis, regression.to_coef, ascent.point, ascent.information
-        return cls(fitted, certainty, layout, *state, ascent.loglik)
+        return cls(fitted, perfect, layout, *state, ascent.loglik)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -94,21 +95,21 @@ class Probit:
 
     def columns_of(self, matrix: Array) -> tuple[Array, Array]:
         """The columns that the index uses and its offset; a certain row has only the offset."""
-        offset = self.certainty.offset(matrix)
+        offset = self.perfect.offset(matrix)
         return self.layout.rows(Inputs(matrix)) * (offset == 0)[:, None], offset
 
     @cached_property
     def index(self) -> Array:
         """The index on all rows."""
-        index = CERTAIN_INDEX * self.certainty.signs
-        index[self.certainty.rows] = self.point @ self.basis
+        index = CERTAIN_INDEX * self.perfect.signs
+        index[self.perfect.rows] = self.point @ self.basis
         return index
 
     @cached_property
     def equations(self) -> EstimatingEquations:
         """Those of weighted least squares at the last Newton step."""
-        rows = self.certainty.rows
-        _, slope, curvature = PROBIT.derivatives(self.index[rows], self.sample.response[rows])
+        rows = self.perfect.rows
+        _, slope, curvature = _FAMILY.derivatives(self.index[rows], self.sample.response[rows])
         weights = self.sample.all_weights[rows]
         turn, root = (
             np.linalg.inv(np.linalg.cholesky(self.information)),
@@ -133,7 +134,7 @@ class Probit:
     @property
     def null_loglik(self) -> float:
         """The log-likelihood of a constant alone, on the rows of the probit."""
-        rows = self.certainty.rows
+        rows = self.perfect.rows
         weights = self.sample.all_weights[rows]
         share = np.average(self.sample.response[rows], weights=weights)
         return float(weights.sum() * (share * np.log(share) + (1 - share) * np.log1p(-share)))
@@ -148,6 +149,7 @@ def _start(sample: Sample, linear_fit: Regression) -> Array:
     share = sample.response.mean()
     level = special.ndtri(share)
     index = sample.response - linear_fit.resid - share
+    # The two caps only keep a start from overshooting when selection is rare or nearly certain.
     index *= np.sqrt(2 * np.pi) * np.exp(level**2 / 2).clip(0, 3)
     # A line through the probabilities is flatter, the more the index varies.
     return linear_fit.basis @ (level + index) / np.sqrt(1 - min(index.var(), 0.8))
@@ -179,6 +181,18 @@ class IndexStep:
         """The outcome equation with a curve in the estimated index."""
         return outcome.with_index(self.probit.index[self.observed])
 
+    def with_column(self, name: str) -> "IndexStep":
+        """The step with one more column in the probit, if a Lasso left it out of there."""
+        probit, column = self.probit, self.probit.sample.linear.positions.get(name)
+        if column is None or column in probit.layout.support:
+            return self
+        try:
+            return replace(
+                self, probit=Probit.fit(probit.sample, np.append(probit.layout.support, column))
+            )
+        except IdentificationError:  # A rare dummy can separate; it then stays out of the index.
+            return self
+
     @cached_property
     def columns(self) -> Array:
         """The probit's columns on the observed rows, as rows."""
@@ -186,7 +200,7 @@ class IndexStep:
         columns = np.ones((layout.size, len(self.observed)))
         for row, at in zip(columns[layout.blocks[LINEAR]], layout.support, strict=True):
             row[:] = matrix[:, at][self.observed]
-        columns[:, self.probit.certainty.signs[self.observed] != 0] = 0.0
+        columns[:, self.probit.perfect.signs[self.observed] != 0] = 0.0
         return columns
 
     def carried_into(self, fit: SeriesRegression) -> FirstStep:
@@ -211,13 +225,15 @@ def standardised(sample: Sample) -> tuple[Array, Array]:
 
 
 def _shares(sample: Sample) -> Array:
-    return np.where(sample.linear.fixed_effects, _FIXED_EFFECT_SHARE, 1.0)
+    return np.where(sample.linear.kept_categories, _FIXED_EFFECT_SHARE, 1.0)
 
 
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Zhu (2017), (11), on standardised columns: the intercept, then the others in their units."""
     columns, spread = standardised(sample)
-    solver = GlmLasso(PROBIT, columns, sample.response, sample.all_weights, sample.linear.intercept)
+    solver = GlmLasso(
+        _FAMILY, columns, sample.response, sample.all_weights, sample.linear.intercept
+    )
     coef = ratio(solver.solve(level * _shares(sample)), spread)
     means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
     return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
@@ -228,16 +244,16 @@ def plugin_probit(sample: Sample, excluded: Array) -> Probit:
     columns, weights = standardised(sample)[0], sample.all_weights
     plugin = Plugin(columns, sample.covariance)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
-    solver = GlmLasso(PROBIT, columns, sample.response, weights, sample.linear.intercept)
+    solver = GlmLasso(_FAMILY, columns, sample.response, weights, sample.linear.intercept)
     index, seen = np.full(sample.size, solver.level), [b""]
     support, probit = np.empty(0, dtype=np.intp), None
-    for _ in range(15):
+    for _ in range(MAX_PASSES):
         # The score takes the residual's place in the loadings.
-        score = weights * PROBIT.derivatives(index, sample.response)[1]
+        score = weights * _FAMILY.derivatives(index, sample.response)[1]
         loadings = plugin.loadings(score[None], len(support))[0]
         found = np.flatnonzero(
             (solver.solve(level * loadings * _shares(sample), 1e-8) != 0)
-            | sample.linear.fixed_effects
+            | sample.linear.kept_categories
         )
         if found.tobytes() in seen:
             break

@@ -1,13 +1,11 @@
 """The unpenalised fit on given terms, by their series or by Robinson's (1988) two steps."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from semipar.arrays import Array
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
-from semipar.errors import IdentificationError
+from semipar.errors import IdentificationError, shown
 from semipar.estimators.fit import Fit, JointCoefficients, Predictor
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals
@@ -15,7 +13,6 @@ from semipar.inference.fitted_curve import CurveEstimate
 from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.inference.series_model import SeriesRegression
 from semipar.inference.smoothed import SmoothedCurve
-from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.series import Series
 from semipar.solvers.least_squares import CollinearError, Regression
@@ -33,37 +30,24 @@ def refit(regression: SeriesRegression, smoother: Smoother, step: IndexStep | No
     )
 
 
-def refit_for_curve(
-    regression: Callable[[str], SeriesRegression],
-    smoother: Smoother,
-    step: IndexStep | None,
-    key: str,
-) -> Fit:
-    """The fit on the controls that were selected for one curve."""
-    return refit(regression(key), smoother, step)
-
-
-def robinson(sample: Sample, smoother: Smoother, support: Array) -> EstimatingEquations:
-    """The regression of what a smoother leaves of the outcome on what it leaves of some columns."""
-    sample = replace(sample, linear=sample.linear.subset(support))
-    left, root = Partialled.of(sample, SmootherNuisance(sample, smoother)), sample.root_weights
-    lost = [name for name in sample.linear.names if name not in left.sample.linear.positions]
+def robinson(left: Partialled, smoother: Smoother) -> EstimatingEquations:
+    """The regression of what a smoother leaves of the outcome on what it leaves of the columns."""
+    sample, df = left.sample, max(left.df.sum() / max(len(left.df), 1), 0.0)
     try:
-        columns = (left.columns * left.spread[:, None] / root).T
-        regression = Regression([columns], left.response / root, sample.weights)
+        columns = (left.columns * left.spread[:, None] / sample.root_weights).T
+        regression = Regression([columns], left.response / sample.root_weights, sample.weights)
     except CollinearError as error:
-        lost.append(left.sample.linear.names[error.dependent[0] - 1])
-    if lost:
         raise IdentificationError(
-            f"The smoother ({smoother.name}) leaves nothing of {lost[0]!r} that the other terms do "
-            "not explain. Remove the term, or smooth more."
-        )
-    if regression.df_resid - left.df < 1:
+            f"The smoother ({smoother.name}) leaves nothing of "
+            f"{shown(sample.linear.names[error.dependent[0] - 1])} that the other terms do not "
+            "explain. Remove the term, or smooth more."
+        ) from None
+    if regression.df_resid - df < 1:
         raise IdentificationError(
             f"The smoother ({smoother.name}) uses up all {sample.size} rows. Smooth more."
         )
-    equations = EstimatingEquations.of_regression(regression, sample.covariance, left.df)
-    return replace(equations, blocks=Layout({}, support).blocks)
+    equations = EstimatingEquations.of_regression(regression, sample.covariance, df)
+    return replace(equations, blocks=Layout({}, np.arange(len(left.df))).blocks)
 
 
 def _by_smoother(
@@ -71,7 +55,10 @@ def _by_smoother(
 ) -> Fit:
     sample, support = series.sample, series.layout.support
     ((key, smooth),) = sample.smooths.items()
-    estimates = robinson(sample, smoother, support).after(first_step).estimates()
+    # As focus terms, none can be left out without an error.
+    linear = replace(sample.linear.subset(support), focus=np.ones(len(support), dtype=bool))
+    left = Partialled.of(replace(sample, linear=linear), SmootherNuisance(sample, smoother))
+    estimates = robinson(left, smoother).after(first_step).estimates()
     slopes = estimates.block(LINEAR).coef
     target = sample.response - sample.linear.matrix[:, support] @ slopes
     projection = smoother.fit_curve(smooth.index, target, sample.weights)
@@ -93,7 +80,7 @@ def _by_smoother(
     # Smoothing blurs a cluster's own dummy, but its error is as unknown as in the series fit.
     root = estimates.root.copy()
     root[estimates.blocks[LINEAR]][np.isnan(series.joint.estimates.block(LINEAR).se)] = np.nan
-    coefficients = JointCoefficients.of(sample, replace(estimates, root=root))
+    coefficients = JointCoefficients.of(sample, support, replace(estimates, root=root))
     return Fit(
         sample, predictor, resid, curve, series.names, coefficients, {key: curve}, smoother.name
     )

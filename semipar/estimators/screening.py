@@ -213,17 +213,26 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
     """Which of some collinear columns should go.
 
     First one from the dot; an interaction before its margins; and then the term that the others
-    absorb, which is the narrowest that is no fixed effect.
+    absorb, which is the narrowest that is no fixed effect. In it, a base level goes first.
     """
     terms = [set(term.factors) for term in set(linear.terms[columns])]
 
-    def rank(column: int) -> tuple[bool, bool, bool, bool, int, int]:
+    def rank(column: int) -> tuple[int, ...]:
         term = linear.terms[column]
         is_margin = any(set(term.factors) < other for other in terms)
         width = len(linear.columns_of[term])
         asked = term.typed or linear.focus[column]
+        is_base = any(base in linear.names[column] for base in term.bases)
         named = linear.focus[column] and width > 1
-        return not asked, not is_margin, not named, not term.is_fixed_effect, -width, column
+        return (
+            not asked,
+            not is_margin,
+            not named,
+            not term.is_fixed_effect,
+            -width,
+            is_base,
+            column,
+        )
 
     return max(columns.tolist(), key=rank)
 
@@ -231,10 +240,10 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
 def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
     """Screen for collinearity as far as the rows allow: all terms, else typed ones and copies."""
     linear, room = sample.linear, FITTABLE_SHARE * sample.size - Layout(curves, NO_POSITIONS).size
-    if linear.count < room:
+    if linear.count < room and sample.covariance.affords(linear.matrix):
         return full_regression(sample, curves).sample
     asked = np.flatnonzero(linear.typed | linear.focus)
-    if 0 < asked.size < room:
+    if 0 < asked.size < room and sample.covariance.affords(linear.matrix[:, asked]):
         left = full_regression(replace(sample, linear=linear.subset(asked)), curves).sample.linear
         kept = np.isin(linear.origins, left.origins) | ~(linear.typed | linear.focus)
         linear = replace(

@@ -1,30 +1,31 @@
 """Zhu's semiparametric selection estimator: the partially linear model on a probit's index."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.controls.columns import DoubleSelection
+from semipar.controls.double_selection import DoubleSelection
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.fit import Fit
-from semipar.estimators.plm import fit_plm, series_for
+from semipar.estimators.plm import fit_plm
 from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso
-from semipar.estimators.refit import robinson
 from semipar.estimators.screening import screen, screen_wide
+from semipar.estimators.wide import SelectedControls
 from semipar.families import PROBIT
-from semipar.inference.series_model import SeriesRegression, controls_then
-from semipar.penalty.plugin import Plugin
+from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.penalty.rules import Penalty, ZhuRule
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.bases import slope
 from semipar.smoothers.series import Series
-from semipar.terms.layout import Inputs, Layout
+from semipar.terms.layout import Inputs
 from semipar.terms.smooth import SELECTION_BIAS
+
+#: A probit is biased, and soon separated, with fewer rows of the rarer kind for each column.
+_EVENTS_PER_COLUMN, _FEW_COLUMNS = 5, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,15 @@ class SelectionFit:
 
     def predict(self, kind: str, inputs: Inputs) -> Array:
         """A prediction from the two equations' columns."""
-        inputs = self.with_index(inputs)[1]
+        inputs, offset = (
+            self.with_index(inputs)[1],
+            self.step.probit.perfect.offset(inputs.selection),
+        )
         if kind == "probability":
-            return PROBIT.mean(inputs.indexes[SELECTION_BIAS][:, 0])
-        return self._expected(kind, inputs)
+            return PROBIT.mean(inputs.indexes[SELECTION_BIAS][:, 0]) + 0 * offset
+        # There is no outcome given selection in a level that is never selected, and vice versa.
+        exists = {"conditional": offset >= 0, "not-selected": offset <= 0}.get(kind, True)
+        return np.where(exists, self._expected(kind, inputs), np.nan)
 
     def gradient(self, kind: str, inputs: Inputs) -> Array:
         """How each prediction moves with the coefficients of ``uncertainty(kind)``."""
@@ -77,7 +83,7 @@ class SelectionFit:
     def with_index(self, inputs: Inputs) -> tuple[Array, Inputs]:
         """The columns that the probit uses, and the inputs with its index."""
         rows, offset = self.step.probit.columns_of(inputs.selection)
-        index = (rows @ self.selection.coef + offset)[:, None]
+        index = (rows @ self.selection.coef + np.nan_to_num(offset))[:, None]
         return rows, replace(inputs, indexes={**inputs.indexes, SELECTION_BIAS: index})
 
     def _expected(self, kind: str, inputs: Inputs) -> Array:
@@ -100,7 +106,9 @@ def fit_selection(sample: SelectedSample, smoother: Smoother, penalty: Penalty) 
     selection = screen(sample.selection)
     _check_exclusion(selection, sample)
     fewer = min(selection.response.sum(), selection.size - selection.response.sum())
-    crowded = np.count_nonzero(~selection.linear.fixed_effects) > max(fewer / 5, 20)
+    crowded = np.count_nonzero(~selection.linear.kept_categories) > max(
+        fewer / _EVENTS_PER_COLUMN, _FEW_COLUMNS
+    )
     if penalty is not None and (crowded or penalty == "zhu"):
         selection = screen_wide(selection, {})
         _check_exclusion(selection, sample)
@@ -119,10 +127,23 @@ def _on_index(
 ) -> SelectionFit:
     step = IndexStep(probit, sample.observed)
     fit = fit_plm(step.with_index(sample.outcome), smoother, penalty, step)
-    if penalised or fit.lasso:
-        fit = replace(fit, coefficients=_EachCoefficient(fit, step, smoother))
+    if penalised and not (fit.penalised and fit.penalised.inference.assumes_sparsity):
+        fit = replace(fit, coefficients=_each_in_the_probit(fit, smoother, step))
     excluded = excluded_in(probit, sample)
     return SelectionFit(fit, step, probit.estimates, excluded, probit.names if penalised else None)
+
+
+def _each_in_the_probit(fit: Fit, smoother: Smoother, step: IndexStep) -> SelectedControls:
+    """Every control, but an index of its own for each coefficient."""
+    sample, everything = fit.sample, fit.valid_for(SELECTION_BIAS).layout
+    smoothed = (
+        None
+        if isinstance(smoother, Series)
+        else Partialled.of(sample, SmootherNuisance(sample, smoother))
+    )
+    return SelectedControls(
+        DoubleSelection(sample, everything.curves, everything), smoother, step, smoothed
+    )
 
 
 def _by_zhu(sample: SelectedSample, smoother: Smoother, excluded: Array) -> SelectionFit:
@@ -131,7 +152,7 @@ def _by_zhu(sample: SelectedSample, smoother: Smoother, excluded: Array) -> Sele
     count = selection.linear.count
     coef = probit_lasso(selection, np.sqrt(np.log(max(count, 2)) / selection.size))
     support = np.flatnonzero(coef[1:])
-    if selection.linear.fixed_effects[support].all():
+    if selection.linear.kept_categories[support].all():
         raise IdentificationError(
             "The probit Lasso at Zhu's penalty selects no variable, so there is no index. "
             'Use penalty="auto", or variables that predict selection better.'
@@ -157,46 +178,3 @@ def _check_exclusion(selection: Sample, sample: SelectedSample) -> None:
             "their own effects. The model needs an exclusion restriction: a variable that affects "
             "selection but not the outcome. Add one to select(); under a dot, write y ~ . - z."
         )
-
-
-@dataclass(frozen=True, eq=False)
-class _EachCoefficient:
-    """Inference after a Lasso in either equation: the column joins both refits."""
-
-    fit: Fit
-    step: IndexStep
-    smoother: Smoother
-
-    def estimates(self, names: Sequence[str]) -> Estimates:
-        source, sample = self.fit.coefficients, self.fit.sample
-        columns = np.array([sample.linear.positions[name] for name in names])
-        if not isinstance(source, DoubleSelection):
-            everything = np.ones(sample.linear.count, dtype=bool)
-            return Estimates.stack([self._one(column, everything) for column in columns])
-        batches = Plugin(source.projected.columns, sample.covariance).nodewise(columns)
-        pairs = (pair for batch in batches for pair in zip(*batch, strict=True))
-        return Estimates.stack([self._one(column, mask | source.support) for column, mask in pairs])
-
-    def _one(self, column: int, controls: Array) -> Estimates:
-        step = self._step_with(self.fit.sample.linear.names[column])
-        sample = step.with_index(self.fit.sample)
-        curves, series = self.fit.layout.curves, series_for(self.smoother)
-        bias = sample.smooths[SELECTION_BIAS].expanded(series, curves[SELECTION_BIAS].size)
-        layout = Layout({**curves, SELECTION_BIAS: bias}, controls_then(controls, column))
-        fit = SeriesRegression.on_independent(sample, layout)
-        first_step = step.carried_into(fit)
-        if isinstance(self.smoother, Series) or column not in fit.layout.support:
-            return fit.last_coefficient(column, first_step)
-        equations = robinson(sample, self.smoother, fit.layout.support)
-        return equations.after(first_step).separate(len(fit.layout.support))
-
-    def _step_with(self, name: str) -> IndexStep:
-        probit = self.step.probit
-        names, support = probit.sample.linear.names, probit.layout.support
-        if name not in names or names.index(name) in support:
-            return self.step
-        try:
-            support = np.append(support, names.index(name))
-            return replace(self.step, probit=Probit.fit(probit.sample, support))
-        except IdentificationError:  # A rare dummy can separate; it then stays out of the index.
-            return self.step

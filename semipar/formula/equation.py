@@ -215,7 +215,8 @@ def normalised(name: str) -> str:
 
 def _linear_term(term: Term, typed: bool) -> LinearTerm:
     levels = tuple(len(factor.levels or ()) for factor in term)
-    return LinearTerm(tuple(factor.label for factor in term), levels, typed)
+    bases = tuple(f"{factor.label}[{factor.base}]" for factor in term if factor.base is not None)
+    return LinearTerm(tuple(factor.label for factor in term), levels, typed, bases)
 
 
 def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:

@@ -28,14 +28,26 @@ class Category:
 class Factor:
     """Turns rows of a frame into numbers or a category, the same way for new rows."""
 
-    __slots__ = ("_probes", "expression", "jumps", "label", "learnt", "levels", "variables")
+    __slots__ = (
+        "_ordered",
+        "_probes",
+        "base",
+        "expression",
+        "jumps",
+        "label",
+        "learnt",
+        "levels",
+        "variables",
+    )
 
     def __init__(self, source: str | Expression) -> None:
         self.expression = None if isinstance(source, str) else source
         self.label = source if isinstance(source, str) else source.label
         self.variables = (source,) if isinstance(source, str) else tuple(source.variables)
         self.levels: list[Any] | None = None
-        self.learnt = False
+        #: The base level, if the formula sets one.
+        self.base: Any = None
+        self.learnt = self._ordered = False
         #: Whether it is a category or a comparison, and so has no slope in its variables.
         self.jumps = False
         self._probes: list[tuple[dict[str, pd.Series], Any]] = []
@@ -75,6 +87,8 @@ class Factor:
             self.levels = cells.levels(declared=declared is not None)
             if declared and declared.levels is not None:
                 self.levels = [level for level in declared.levels if level in self.levels]
+            base = getattr(declared.contrasts, "base", None) if declared else None
+            self.base = base if base in self.levels else None
         self.jumps = self.levels is not None or bool(self.expression and cells.values.dtype == bool)
         if self.levels is None:
             return cells.numbers()
@@ -96,7 +110,7 @@ class Factor:
                 raise
             except Exception:  # The formula is the user's code, and may raise anything.
                 same = False
-            if not same:
+            if self._ordered or not same:
                 raise FormulaError(
                     f"{shown(self.label)} depends on all the rows that it is given, so new rows "
                     "would be treated differently from the fitted ones. Use center(x) or "
@@ -135,7 +149,8 @@ class Factor:
         for column in () if isinstance(result, Declared) else text:
             column.check_spelling(fold_case=".str" not in self.label)
         first = _first_column(result)
-        if (len(rows) < len(frame) or first.isna().any()) and self._uses_order(columns, first):
+        self._ordered = self._ordered if self._probes else self._uses_order(columns, first)
+        if self._ordered and (len(rows) < len(frame) or first.isna().any()):
             cause = "would skip the rows that the model drops"
             raise self.expression.span.error(
                 f"This term depends on the order of the rows, and "

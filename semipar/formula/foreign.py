@@ -19,6 +19,8 @@ def as_table(data: Any) -> Any:
         if table.implementation.is_dask():
             raise DataError("data is a Dask frame. Pass its columns in use, after .compute().")
         return table.collect()
+    if not isinstance(table, nw.DataFrame) and hasattr(data, "to_pandas"):
+        return as_table(data.to_pandas())
     return table if isinstance(table, nw.DataFrame) else None
 
 
@@ -34,17 +36,19 @@ def to_series(values: Any) -> pd.Series:
     """A column of any library. Through floats, long identifiers would run together."""
     import narwhals as nw
 
+    if hasattr(getattr(values, "type", None), "ordered"):  # An Arrow dictionary.
+        # Unless it is ordered, it lists its levels as they come, and row order must not choose
+        # the base level.
+        found = values.to_pandas()
+        levels = found.cat.categories
+        return found if values.type.ordered else found.cat.reorder_categories(levels.sort_values())
     column = nw.from_native(values, pass_through=True, allow_series=True)
     if not isinstance(column, nw.Series):
         return pd.Series(values)
     dtype = column.dtype
-    if dtype in (nw.Categorical, nw.Enum):
-        cells = pd.Series(column.to_list(), dtype=object)
-        # Unless it is ordered, a dictionary lists its levels as they come, and row order must not
-        # choose the base level.
-        ordered = dtype == nw.Enum or nw.is_ordered_categorical(column)
-        levels = column.cat.get_categories().drop_nulls().to_list() if ordered else None
-        return pd.Series(pd.Categorical(cells, levels))
+    if dtype == nw.Categorical or isinstance(dtype, nw.Enum):
+        levels = list(dtype.categories) if isinstance(dtype, nw.Enum) else None
+        return pd.Series(pd.Categorical(pd.Series(column.to_list(), dtype=object), levels))
     if is_number(dtype) and not dtype.is_float() and column.null_count():
         found = pd.array(column.fill_null(False if dtype == nw.Boolean else 0).to_numpy())
         found[column.is_null().to_numpy()] = pd.NA

@@ -19,14 +19,15 @@ _UNNAMED = re.compile(r"Unnamed: \d+")
 def _to_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, pd.Series) and data.name is not None:
+    if isinstance(data, pd.Series) and isinstance(data.name, str):
         return data.to_frame()
     if not isinstance(data, Mapping | list) and not (
         isinstance(data, np.ndarray) and data.dtype.names
     ):
         raise DataError(
             f"data must be a table with named columns (pandas, polars, pyarrow or a dict of "
-            f"arrays), not {type(data).__name__}. Read a file with pandas first."
+            f"arrays), not {type(data).__name__}. Read a file with pandas first; for one row of a "
+            "frame, write data.iloc[[0]]."
         )
     if isinstance(data, Mapping) and all(np.isscalar(value) for value in data.values()):
         data = [data]

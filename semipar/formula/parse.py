@@ -282,7 +282,8 @@ class _Reader:
         if token.text != end:
             raise token.error(
                 "Expected + or another operator here. A name with blanks or signs needs "
-                "backticks (`my name`), and arithmetic or a comparison needs I()."
+                "backticks (`my name`), and arithmetic or a comparison needs I(). A chain of "
+                "methods, as for a lag by group, is best computed as a column."
             )
 
     def _operand(self) -> Chain | Span:

@@ -22,8 +22,8 @@ class Residuals(NamedTuple):
     rows: Array
     #: Orthonormal rows that they are orthogonal to, and whose leverage counts.
     span: Array
-    #: Further degrees of freedom, which count for all rows alike.
-    df: float = 0.0
+    #: For each variable, further degrees of freedom, which count for all rows alike.
+    df: Array
 
 
 class Nuisance(Protocol):
@@ -43,7 +43,11 @@ class SeriesNuisance(NamedTuple):
         """Project all the variables at once."""
         layout = Layout(self.curves, NO_POSITIONS, self.sample.linear.intercept)
         regression = SeriesRegression.on_independent(self.sample, layout).regression
-        return Residuals(regression.residualise(rows * self.sample.root_weights), regression.basis)
+        return Residuals(
+            regression.residualise(rows * self.sample.root_weights),
+            regression.basis,
+            np.zeros(len(rows)),
+        )
 
 
 class SmootherNuisance(NamedTuple):
@@ -53,12 +57,13 @@ class SmootherNuisance(NamedTuple):
     smoother: Smoother
 
     def residualise(self, rows: Array) -> Residuals:
-        """The degrees of freedom are the mean of those for all but the first variable."""
+        """Smooth each variable on its own."""
         (smooth,) = self.sample.smooths.values()
         projection = self.smoother.fit(smooth.index, rows.T, self.sample.weights)
-        df = max(float(np.mean(projection.edf[1:] if len(rows) > 1 else 1.0)) - 1, 0.0)
         return (
-            SeriesNuisance(self.sample, {}).residualise(rows - projection.fitted.T)._replace(df=df)
+            SeriesNuisance(self.sample, {})
+            .residualise(rows - projection.fitted.T)
+            ._replace(df=projection.edf - 1)
         )
 
 
@@ -72,7 +77,7 @@ class Partialled:
     columns: Array
     spread: Array
     span: Array
-    df: float
+    df: Array
 
     @classmethod
     def of(cls, sample: Sample, nuisance: Nuisance) -> "Partialled":
@@ -91,5 +96,16 @@ class Partialled:
             ratio(left[1:][kept] if absorbed else left[1:], spread[:, None]),
             spread,
             span,
-            df,
+            df[1:][kept],
+        )
+
+    def subset(self, columns: Array) -> "Partialled":
+        """Keep the columns at the given positions."""
+        sample = replace(self.sample, linear=self.sample.linear.subset(columns))
+        return replace(
+            self,
+            sample=sample,
+            columns=self.columns[columns],
+            spread=self.spread[columns],
+            df=self.df[columns],
         )

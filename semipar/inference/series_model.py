@@ -73,16 +73,16 @@ class SeriesRegression:
         return self.regression.coef[self.layout.blocks[key]]
 
     def grown(
-        self, series: Series, keys: list[str] | None = None, lean: float = UNDERSMOOTHING
+        self, series: Series, keys: list[str] | None = None, undersmoothing: float = UNDERSMOOTHING
     ) -> "SeriesRegression":
         """The fit with larger bases for the curves whose partial residuals call for them."""
         curves, sample = dict(self.layout.curves), self.sample
         spare = self.regression.df_resid - sample.size // _ROWS_FOR_NOISE
-        for key in keys or curves:
+        for key in curves if keys is None else keys:
             if spare > 0:
                 term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
                 basis = term.smooth.grown_basis(
-                    series, term.basis, target, sample.weights, lean, term.size + spare
+                    series, term.basis, target, sample.weights, undersmoothing, term.size + spare
                 )
                 curves[key] = term if basis is term.basis else replace(term, basis=basis)
                 spare -= basis.size - term.size
@@ -104,14 +104,3 @@ class SeriesRegression:
         curves = self.layout.curves.items()
         centred = {key: replace(term, centre=self.values[key].mean(axis=0)) for key, term in curves}
         return SeriesModel(replace(self.layout, curves=centred), equations.estimates())
-
-    def last_coefficient(self, column: int, first_step: FirstStep | None = None) -> Estimates:
-        """The coefficient of a column that came after its controls; NaN if they left nothing."""
-        found = self.equations(first_step).separate(self.layout.size - 1)
-        return found if column in self.layout.support else found.combine(np.full((1, 1), np.nan))
-
-
-def controls_then(controls: Array, column: int) -> Array:
-    """The columns that a mask marks, followed by the column of interest."""
-    others = np.flatnonzero(controls)
-    return np.append(others[others != column], column)

@@ -85,7 +85,7 @@ class SmoothedCurve(FittedCurve):
             shift = Spline().fit(self.series.index, columns, sample.weights).predict(nodes)
         root = np.block([[own, -shift @ others], [np.zeros((len(others), own.shape[1])), others]])
         coef = np.append(self.projection.predict(nodes)[:, 0], self.slopes.coef)
-        return Estimates(coef, root, self.slopes.most_df)
+        return Estimates(coef, root, self.slopes.max_df)
 
     @cached_property
     def _grid(self) -> Grid:

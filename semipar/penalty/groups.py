@@ -7,7 +7,6 @@ from scipy import special
 
 from semipar.arrays import Array, ratio, row_norms
 from semipar.solvers.blocks import Blocks
-from semipar.solvers.lasso import NODEWISE_TOLERANCE
 
 _MAX_PASSES = 15
 #: Chance alone raises a block's robust spread to about this multiple of the classical one.
@@ -25,10 +24,10 @@ class GroupFit:
     active: Array
 
 
-def noise_levels(blocks: Blocks, responses: int = 1) -> Array:
+def noise_levels(blocks: Blocks) -> Array:
     """For each block, the score that unit noise exceeds in some block one time in twenty."""
     tail = 0.05 / len(blocks.sizes)
-    return np.sqrt(special.chdtri(blocks.sizes * responses, tail) / blocks.columns.shape[1])
+    return np.sqrt(special.chdtri(blocks.sizes, tail) / blocks.columns.shape[1])
 
 
 def relative_levels(blocks: Blocks) -> Array:
@@ -64,14 +63,6 @@ def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
         if active.tobytes() in seen or blocks.sizes[active].sum() > len(target) / 2:
             break
     return GroupFit(float(noise * levels.max()), penalties, coef[0, 0], active)
-
-
-def nodewise_groups(blocks: Blocks, targets: Array, own: int) -> Array:
-    """How strongly each other block predicts orthonormal targets; zero if it is not selected."""
-    solver, penalties = blocks.solver(), noise_levels(blocks, len(targets))
-    penalties[own] = np.inf
-    coef = solver.solve(targets[None], penalties[None], tolerance=NODEWISE_TOLERANCE)[0]
-    return solver.group_norms(row_norms(coef.T))
 
 
 def _refit_noise(columns: Array, target: Array) -> tuple[float, Array]:

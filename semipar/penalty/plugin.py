@@ -1,18 +1,18 @@
 """The plug-in penalty of Belloni, Chernozhukov and Hansen, for many responses at once."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, ratio, row_norms
+from semipar.arrays import Array, ratio, row_norms
 from semipar.covariance import Classical, Covariance
-from semipar.solvers.lasso import NODEWISE_TOLERANCE, TOLERANCE, Lasso
+from semipar.solvers.lasso import TOLERANCE, Lasso
 from semipar.solvers.least_squares import COLLINEAR, gather_stack, orthonormal_stack
 
 _INDEPENDENT = Classical()
-_MAX_PASSES = 15
+MAX_PASSES = 15
 _FIRST_COLUMNS = 5
+#: An exact fit leaves no noise to set a level by; this share of the target finds its columns.
+_EXACT_NOISE = 1e-3
 #: The usual factor between the penalty and the bound on noise.
 SLACK = 1.1
 #: The share of the penalty that a column pays once its refitted t statistic passes that bound.
@@ -43,27 +43,23 @@ class Plugin:
         room = np.maximum(resid.shape[1] - np.reshape(used, (-1, 1)), 1)
         return np.sqrt(np.maximum(squares, floor) / room)
 
-    def fit(self, targets: Array, own: Array | None = None, tolerance: float = TOLERANCE) -> Array:
-        """Coefficients for each row of targets; ``own`` is a column that each may not use."""
+    def fit(self, targets: Array) -> Array:
+        """Coefficients for each row of targets."""
         solver = Lasso(self.columns)
         correlation = solver.correlate(targets)
-        barred = np.zeros(correlation.shape, dtype=bool)
-        if own is not None:
-            barred[np.arange(len(own)), own] = True
         # Loadings from the target itself can be so large that the first pass selects nothing.
-        support = _largest(np.where(barred, -1.0, np.abs(correlation)), targets.shape[1]) & ~barred
+        support = _largest(np.abs(correlation), targets.shape[1])
         coef, before = np.zeros(correlation.shape), support.copy()
         pending = np.arange(len(targets))
-        for step in range(_MAX_PASSES):
+        for step in range(MAX_PASSES):
             strengths = coef[pending] if step else support
             resid, used = self._noise(targets[pending], strengths, sparing=step > 0)
             exact = row_norms(resid) <= COLLINEAR * row_norms(targets[pending])
-            # An exact fit leaves no noise to set a level by; a small level finds its columns.
-            resid[exact] = 1e-3 * targets[pending[exact]]
+            resid[exact] = _EXACT_NOISE * targets[pending[exact]]
             penalties = self.level * self.loadings(resid, used)
-            penalties[barred[pending] | (penalties == 0)] = np.inf
+            penalties[penalties == 0] = np.inf
             coef[pending] = solver.solve(
-                targets[pending, None], penalties, None, tolerance, correlation[pending, None]
+                targets[pending, None], penalties, None, TOLERANCE, correlation[pending, None]
             )[:, 0]
             found = coef[pending] != 0
             moved = (found != support[pending]).any(axis=1) & (found != before[pending]).any(axis=1)
@@ -73,41 +69,36 @@ class Plugin:
                 break
         return coef
 
-    def fit_outcome(self, target: Array) -> Array:
-        """The plug-in Lasso, continued with a lighter penalty on columns that are beyond doubt.
+    def fit_outcome(self, target: Array, start: Array) -> Array:
+        """The plug-in Lasso from some columns on, with a lighter penalty on those beyond doubt.
 
         What shrinkage leaves of a strong column in the residual lets noise columns in, and hides
         real ones that offset it.
         """
-        solver, coef = Lasso(self.columns), self.fit(target[None])[0]
+        solver, coef = Lasso(self.columns), np.zeros(len(self.columns))
+        support = start[row_norms(self.columns[start]) > 0]
         seen: list[tuple[list[int], list[int]]] = []
-        while len(seen) < _MAX_PASSES and 0 < np.count_nonzero(coef) < len(target) / 2:
-            support = np.flatnonzero(coef)
+        while len(seen) < MAX_PASSES and (not seen or len(support) < len(target) / 2):
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
             refit = pulls @ target
-            (resid,), used = self._noise(target[None], coef[None], sparing=True)
+            strengths = np.bincount(support, ratio(refit, row_norms(pulls)), len(coef))
+            (resid,), used = self._noise(target[None], strengths[None], sparing=True)
             scores = self._covariance.root(pulls, resid)
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
             bound = self.level / SLACK * len(target) / np.sqrt(len(target) - used)
             sure = support[np.abs(refit) > bound * se]
             state = support.tolist(), sure.tolist()
-            if state in seen or row_norms(resid) <= COLLINEAR * row_norms(target):
+            if state in seen:
                 break
+            if row_norms(resid) <= COLLINEAR * row_norms(target):
+                resid = _EXACT_NOISE * target
             seen.append(state)
             penalties = self.level * self.loadings(resid[None], used)
             penalties[0, sure] *= _SURE_SHARE
             coef = solver.solve(target[None, None], penalties, coef[None, None])[0, 0]
+            support = np.flatnonzero(coef)
         return coef
-
-    def nodewise(self, targets: Array) -> Iterator[tuple[Array, Array]]:
-        """In batches, some columns and the masks of the other columns that predict each."""
-        count, rows = self.columns.shape
-        # A batch shares a Gram matrix of all that it selects, which must stay small.
-        most = 100 if count > 500 else count
-        for part in chunks(len(targets), min(max(2**21 // rows, 1), most)):
-            own = targets[part]
-            yield own, self.fit(self.columns[own], own, tolerance=NODEWISE_TOLERANCE) != 0
 
     def _noise(self, targets: Array, strengths: Array, sparing: bool) -> tuple[Array, Array]:
         """Residuals of least squares on each target's columns, and how many were used.

@@ -94,13 +94,16 @@ class LassoStep:
             self._columns[focus] = 0.0
             self._target = response - (fixed @ response) @ fixed
 
+    def plugin(self, start: Array) -> LassoFit:
+        """The Lasso under the plug-in rule, whose iteration starts from some columns."""
+        plugin = Plugin(self._columns, self._covariance)
+        coef = plugin.fit_outcome(self._target, start[~self._focus[start]])
+        return LassoFit("plugin", plugin.level, self._own_units(coef))
+
     def fit(self, penalty: Penalty) -> LassoFit:
-        """The Lasso under a rule."""
+        """The Lasso under any other rule."""
         path = None
-        if penalty == "plugin":
-            plugin = Plugin(self._columns, self._covariance)
-            rule, level, coef = "plugin", plugin.level, plugin.fit_outcome(self._target)
-        elif penalty == "cv":
+        if penalty == "cv":
             solver = Lasso(self._columns)
             folds = self._covariance.folds(FOLDS, self._response, self._standard[:20].T)
             path = cross_validate(solver, self._target, np.ones(len(self._spread)), folds)

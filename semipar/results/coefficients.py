@@ -16,6 +16,7 @@ from semipar.formula.constraints import read_hypothesis
 from semipar.formula.equation import normalised
 from semipar.report import plots
 from semipar.report.render import Summarised, Summary
+from semipar.terms.linear import INTERCEPT, Regressors
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Coefficients(Summarised):
 
     @property
     @abstractmethod
-    def _terms(self) -> dict[str, list[str]]: ...
+    def _linear(self) -> Regressors: ...
 
     @abstractmethod
     def _compute(self, positions: Array) -> Estimates: ...
@@ -62,6 +63,12 @@ class Coefficients(Summarised):
     def _shown(self) -> Array:
         """The positions that a table shows by default."""
         return np.arange(len(self._names))
+
+    def _without(self, columns: Array) -> Array:
+        """The positions but those of some columns; beside fixed effects, but the intercept too."""
+        hidden = {self._linear.names[column] for column in np.flatnonzero(columns)}
+        hidden |= {INTERCEPT} if self._linear.fixed_effects.any() else set()
+        return np.flatnonzero([name not in hidden for name in self._names])
 
     @cached_property
     def _all(self) -> Estimates:
@@ -82,7 +89,8 @@ class Coefficients(Summarised):
             places = {normalised(name): at for name, at in places.items()} | places
         for term in terms:
             if term not in places and normalised(term) not in places:
-                hint = suggestion(term, self._names)
+                reason = self._linear.omitted.get(term)
+                hint = f"It was left out: it {reason}." if reason else suggestion(term, self._names)
                 raise SemiparError(f"The model has no coefficient {shown(term)}. {hint}")
         found = (places.get(term) or places[normalised(term)] for term in terms)
         return np.array([at for positions in found for at in positions], dtype=np.intp)
@@ -91,7 +99,11 @@ class Coefficients(Summarised):
     def _groups(self) -> dict[str, list[int]]:
         """The positions of each term that is not itself the name of a coefficient."""
         places = {name: at for at, name in enumerate(self._names)}
-        terms = ((term, names) for term, names in self._terms.items() if term not in places)
+        terms = (
+            (term, names)
+            for term, names in self._linear.names_by_term.items()
+            if term not in places
+        )
         groups = {term: [places[name] for name in names if name in places] for term, names in terms}
         return {term: positions for term, positions in groups.items() if positions}
 
@@ -195,11 +207,16 @@ class Coefficients(Summarised):
 
         estimates, null = self._restricted(hypothesis)
         test = estimates.test(null) if small_sample else estimates.wald(null)
+        if np.linalg.matrix_rank(read_hypothesis(hypothesis, self._names, self._groups)[1]) < len(
+            null
+        ):
+            raise IdentificationError(
+                "One of these restrictions follows from the others. Remove it."
+            )
         if np.isnan(test.statistic):
             raise IdentificationError(
                 f"These {len(null)} restrictions cannot be tested jointly: too few clusters or "
-                "rows inform them for a robust covariance of that size to be known, or one follows "
-                "from the others. Test fewer."
+                "rows inform them for a robust covariance of that size to be known. Test fewer."
             )
         if np.isfinite(test.df_denom):
             return ContrastResults(F=test.statistic, df_num=test.df_num, df_denom=test.df_denom)
@@ -223,10 +240,17 @@ class Coefficients(Summarised):
         alpha : float
         """
         if terms is None:
-            terms = [self._names[at] for at in self._shown if self._names[at] != "Intercept"]
+            terms = [self._names[at] for at in self._shown if self._names[at] != INTERCEPT]
         return plots.coefficients(plots.panels(1, ax)[0], {"": self.tidy(alpha, terms)}, 1 - alpha)
 
     def _restricted(self, hypothesis: Any) -> tuple[Estimates, Array]:
+        for name, reason in self._linear.omitted.items():
+            if (
+                "[" in name
+                and name in str(hypothesis)
+                and not any(name in own for own in self._names)
+            ):
+                raise IdentificationError(f"{shown(name)} was left out: it {reason}.")
         positions, matrix, null = read_hypothesis(hypothesis, self._names, self._groups)
         estimates = self._estimates(positions).combine(matrix)
         if not (estimates.se > 0).all():

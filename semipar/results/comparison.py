@@ -104,6 +104,8 @@ def plot_coefficients(
     """
     check_alpha(alpha)
     found = _collect(_named(models), terms, labels, alpha)[1]
+    if not all({"lower", "upper"} <= {*table} for table in found.values()):
+        raise SemiparError("A frame needs the columns lower and upper to be drawn, as tidy() has.")
     if terms is None:
         found = {name: t.drop(index="Intercept", errors="ignore") for name, t in found.items()}
     return plots.coefficients(plots.panels(1, ax)[0], found, 1 - alpha)

@@ -105,7 +105,8 @@ class Curve:
         chain = np.ones(len(index))
         if self._variable is not None:
             points = self._variable_values(at)
-            step = 1e-6 * np.where(points == 0, self._raw[self._variable].std(), np.abs(points))
+            spread = self._raw[self._variable].std()
+            step = 1e-6 * np.where(points == 0, spread, np.minimum(np.abs(points), spread))
             chain = (self._points(points + step)[1] - index)[:, 0] / step
         values = np.where(self._smooth.covers(index), values * chain, np.nan)
         return self._table(pd.Series(values, labels), index, alpha, True, np.abs(chain))

@@ -27,9 +27,14 @@ def average_effects(
     data = design.raw if kind == "probability" else design.raw.iloc[fit.step.observed]
     weights = (fit.step.probit if kind == "probability" else fit.outcome).sample.all_weights
     weights = weights / weights.sum()
-    # After a Lasso, the bias curve's fit has the controls of every term that was selected.
+    # After a Lasso, the fit has the controls of the bias curve and of every selected term.
     chosen = fit.outcome.predictor.support
-    fit = replace(fit, outcome=fit.outcome.for_curve(SELECTION_BIAS))
+    fit = replace(
+        fit,
+        outcome=fit.outcome.valid_for(
+            SELECTION_BIAS, *(fit.outcome.sample.linear.names[at] for at in chosen)
+        ),
+    )
     chosen = np.intersect1d(chosen, fit.outcome.predictor.support)
 
     width = 1 + fit.gradient(kind, read(data[:1]).inputs).shape[1]
@@ -56,7 +61,7 @@ def average_effects(
             changes.append(change)
     table = np.reshape(changes, (len(names), width))
     spread = fit.uncertainty(kind).combine(table[:, 1:])
-    return names, Estimates(table[:, 0], spread.known_root, spread.df)
+    return names, Estimates(table[:, 0], spread.known_root + 0 * table[:, :1], spread.df)
 
 
 def _variables(design: Design, fit: SelectionFit, chosen: Array, kind: str) -> list[str]:

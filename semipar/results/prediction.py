@@ -80,7 +80,11 @@ class Prediction:
         se, df = estimates.errors_at(
             lambda rows: gradient(points.inputs[rows]), len(points.complete)
         )
-        return cls(mean, points.spread(np.where(inside, se, np.nan)), points.spread(df))
+        return cls(
+            mean,
+            points.spread(np.where(inside & mean.notna().to_numpy()[points.complete], se, np.nan)),
+            points.spread(df),
+        )
 
     @property
     def predicted_mean(self) -> pd.Series:

@@ -11,7 +11,7 @@ from semipar.report.render import Summary
 from semipar.report.table import Table
 from semipar.results import tables
 from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
-from semipar.terms.linear import INTERCEPT
+from semipar.terms.linear import INTERCEPT, Regressors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,7 @@ class ProbitResults(Coefficients):
 
     def _table(self, alpha: float) -> Table:
         sample = self._fit.step.probit.sample
-        notes, signs = tables.left_out(sample.linear), self._fit.step.probit.certainty.signs
+        notes, signs = tables.left_out(sample.linear), self._fit.step.probit.perfect.signs
         for sign, words in ((1, "all"), (-1, "none")):
             if count := int((signs == sign).sum()):
                 notes.append(
@@ -61,7 +61,15 @@ class ProbitResults(Coefficients):
                 "These standard errors take that choice as given."
             )
         title = f"Selection equation: probit for {sample.name}"
-        return tables.coefficients(self._names, self._all, alpha, title, notes=notes)
+        names, notes = (
+            [self._names[at] for at in self._shown],
+            tables.fixed_effects(sample.linear) + notes,
+        )
+        return tables.coefficients(names, self._estimates(self._shown), alpha, title, notes=notes)
+
+    @cached_property
+    def _shown(self) -> Array:
+        return self._without(self._linear.fixed_effects)
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
@@ -69,8 +77,8 @@ class ProbitResults(Coefficients):
         return (INTERCEPT,) * probit.layout.intercept + probit.names
 
     @property
-    def _terms(self) -> dict[str, list[str]]:
-        return self._fit.step.probit.sample.linear.names_by_term
+    def _linear(self) -> Regressors:
+        return self._fit.step.probit.sample.linear
 
     def _compute(self, positions: Array) -> Estimates:
         return self._fit.selection.take(positions)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from semipar.arrays import Array, weighted_mean
 from semipar.covariance.estimates import Estimates
-from semipar.errors import SemiparError, listing, shown, suggestion
+from semipar.errors import IdentificationError, SemiparError, listing, shown, suggestion
 from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
@@ -25,7 +25,7 @@ from semipar.results.curve import Curve
 from semipar.results.prediction import Points, Prediction
 from semipar.sample import Sample, SelectedSample
 from semipar.terms.layout import Inputs
-from semipar.terms.linear import INTERCEPT
+from semipar.terms.linear import Regressors
 from semipar.terms.smooth import SELECTION_BIAS, Smooth
 
 #: After a Lasso, terms that were typed are all shown if they are no more than this.
@@ -108,9 +108,33 @@ class Results(Coefficients):
         name : str, optional
             What stands inside ``s()``, or its column. Not needed if there is one curve.
         """
+        return self._curve(self._smooth(name))
+
+    def controls(self, term: str) -> list[str]:
+        """The coefficients and curves that one term is estimated beside.
+
+        In a wide model they are chosen for that term; otherwise they are all the others.
+
+        Parameters
+        ----------
+        term : str
+            A coefficient, a term, or a curve such as ``"s(age)"``.
+        """
+        term, curves = (
+            str(term),
+            {smooth.label: key for key, smooth in self._fit.sample.smooths.items()},
+        )
+        if term not in self._names and (term.startswith("s(") or f"s({term})" in curves):
+            names = [self._smooth(term).key]
+        else:
+            names = [self._names[at] for at in self._positions(term)]
+        found = dict.fromkeys(control for name in names for control in self._fit.controls(name))
+        return [control for control in found if control not in names]
+
+    def _smooth(self, name: str | None) -> Smooth:
         smooths = list(self._fit.sample.smooths.values())
         if name is None and smooths and (len(smooths) == 1 or smooths[-1].key == SELECTION_BIAS):
-            return self._curve(smooths[-1])
+            return smooths[-1]
         names = [smooth.name for smooth in smooths]
         if not smooths:
             raise SemiparError("The model has no curve. Add s(x) to the formula for one.")
@@ -124,7 +148,7 @@ class Results(Coefficients):
             s for s in smooths if (name,) == getattr(self._indexes.get(s.key), "variables", ())
         ]
         if len(found) == 1:
-            return self._curve(found[0])
+            return found[0]
         reason = self.omitted.get(f"s({name})")
         hint = f"It was left out: it {reason}." if reason else suggestion(name, names)
         raise SemiparError(f"The model has no curve in {shown(name)}. {hint}")
@@ -187,7 +211,7 @@ class Results(Coefficients):
             By default ``"cluster"`` if the fit has clusters, and else ``"pairs"``. The wild
             bootstrap flips the residuals' signs, by cluster if there are clusters.
         terms : list of str, optional
-            By default the coefficients that the summary shows.
+            By default the coefficients that the summary shows with a standard error.
         seed : int
             The same seed gives the same digits with any number of workers.
         n_jobs : int, optional
@@ -201,13 +225,21 @@ class Results(Coefficients):
                 "come from smooth(name).conf_int()."
             )
         positions = self._shown if terms is None else self._positions(terms)
-        names = [self._names[at] for at in positions]
+        found = self._estimates(positions)
+        # Resampling cannot show what the residuals cannot, as for a cluster's own trend.
+        if np.isnan(found.se).any() and (terms is not None or np.isnan(found.se).all()):
+            name = self._names[positions[np.isnan(found.se).argmax()]]
+            raise IdentificationError(
+                f"{shown(name)} rests on a single row or cluster, so it has no bootstrap."
+            )
+        known = ~np.isnan(found.se)
+        names = [self._names[at] for at in positions[known]]
         estimator = self._estimator
         # A resample has fewer distinct rows, which must not turn a penalty on.
         if estimator.keywords.get("penalty") == "auto" and not self._penalised:
             estimator = partial(estimator, penalty=None)
         resampler = Resampler(estimator, self._input, self._fit, names, method)
-        estimates = pd.Series(self._estimates(positions).coef, names)
+        estimates = pd.Series(found.coef[known], names)
         return resampler.run(estimates, replications, seed, n_jobs, progress)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
@@ -242,8 +274,8 @@ class Results(Coefficients):
         return self._fit.names
 
     @property
-    def _terms(self) -> dict[str, list[str]]:
-        return self._fit.sample.linear.names_by_term
+    def _linear(self) -> Regressors:
+        return self._fit.sample.linear
 
     def _compute(self, positions: Array) -> Estimates:
         return self._fit.estimates([self._names[at] for at in positions])
@@ -263,10 +295,7 @@ class Results(Coefficients):
         if lasso is not None:
             typed = linear.typed & wanted
             wanted &= linear.focus | (lasso.coef != 0) | (typed & (typed.sum() <= _FEW_TERMS))
-        hidden = {linear.names[column] for column in np.flatnonzero(~wanted)}
-        if linear.fixed_effects.any():  # Beside them the intercept means nothing.
-            hidden.add(INTERCEPT)
-        return np.flatnonzero([name not in hidden for name in self._names])
+        return self._without(~wanted)
 
     @property
     def _shown_curves(self) -> list[Smooth]:

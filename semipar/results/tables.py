@@ -12,7 +12,7 @@ from semipar.estimators.fit import Fit
 from semipar.formula.design import Design, Rows
 from semipar.penalty.rules import RULE_NAMES
 from semipar.report.table import Table, number, pvalue, statistic
-from semipar.terms.linear import Regressors
+from semipar.terms.linear import INTERCEPT, Regressors
 from semipar.terms.smooth import SELECTION_BIAS, Smooth
 
 _MOST_NAMES = 8
@@ -60,7 +60,7 @@ def estimator(fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
         f"{kept_terms(fit, selected):,} of {fit.sample.linear.count - effects + curves:,} terms"
     )
     words += ", and the fixed effects" * bool(effects)
-    return [*facts, ("Penalty", words), ("Inference", fit.penalised.inference)]
+    return [*facts, ("Penalty", words), ("Inference", fit.penalised.inference.description)]
 
 
 def kept_terms(fit: Fit, selected: Sequence[str]) -> int:
@@ -88,6 +88,35 @@ def left_out(linear: Regressors) -> list[str]:
     return notes
 
 
+def fixed_effects(linear: Regressors) -> list[str]:
+    """A note on the fixed effects, if there are any."""
+    effects = [term.name for term in linear.columns_of if term.is_fixed_effect]
+    return [f"Fixed effects for {names_in_words(effects)} are in params."] * bool(effects)
+
+
+def _controls(fit: Fit, shown: Sequence[str]) -> list[str]:
+    """How many controls stand behind each focus term, and what that assumes."""
+    if fit.penalised is None:
+        return []
+    linear, total = fit.sample.linear, fit.sample.linear.count + len(fit.sample.smooths) - 1
+    if not fit.penalised.inference.assumes_sparsity:
+        return [
+            f"Each estimate has all {total:,} controls, so none assumes that few of them matter."
+        ]
+    focus = [
+        *compress(linear.names, linear.focus),
+        *(k for k, s in fit.sample.smooths.items() if s.focus),
+    ]
+    names = focus or [name for name in shown if name != INTERCEPT]
+    counts = names_in_words([f"{name} {len(fit.controls(name)):,}" for name in names])
+    return [
+        f"Controls chosen, of {total:,}: {counts}. "
+        * bool(names)
+        + "The intervals assume that few "
+        "controls matter; many small confounders would bias them. controls(term) lists a term's."
+    ]
+
+
 def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool) -> list[str]:
     """What a reader should know about the coefficient table."""
     notes, linear = [], fit.sample.linear
@@ -95,8 +124,7 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
         parts = ["each curve as a straight line"] * bool(fit.sample.own_smooths)
         parts += ["no correction for selection"] * (SELECTION_BIAS in fit.sample.smooths)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
-    if effects := [term.name for term in linear.columns_of if term.is_fixed_effect]:
-        notes.append(f"Fixed effects for {names_in_words(effects)} are in params.")
+    notes += fixed_effects(linear) + _controls(fit, shown)
     hidden = len(set(compress(linear.names, ~linear.fixed_effects)) - set(shown))
     if hidden:
         notes.append(

@@ -123,7 +123,7 @@ class Series(Smoother):
         index: Array,
         target: Array,
         weights: Array | None,
-        lean: float = UNDERSMOOTHING,
+        undersmoothing: float = UNDERSMOOTHING,
         limit: int | None = None,
     ) -> Basis:
         """A larger basis if the target calls for one, and else the first one itself."""
@@ -137,14 +137,14 @@ class Series(Smoother):
         if largest <= first.size:
             return first
         pool = Pool.build(index, target[:, None], weights, (400, 40, 12)[len(distinct) - 1])
-        sizes = [max(first.size // 3, 1), max(int(first.size / lean), 1)]
+        sizes = [max(first.size // 3, 1), max(int(first.size / undersmoothing), 1)]
         while sizes[-1] < min(largest, 5 * first.size):
             sizes.append(min(ceil(1.3 * sizes[-1]), largest))
         candidates = [self._of_size(pool.index, distinct, size) for size in sizes]
         squares = np.array([_pooled_squares(basis, pool) for basis in candidates])
         edf = np.array([basis.size + 1 for basis in candidates])
         best = aicc(squares, edf, effective_rows(index, target[:, None], weights)).argmin()
-        size = min(int(lean * candidates[best].size + 0.5), largest)
+        size = min(int(undersmoothing * candidates[best].size + 0.5), largest)
         grown = self._of_size(index, distinct, size)
         return grown if grown.size > first.size else first
 

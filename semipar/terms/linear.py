@@ -25,6 +25,8 @@ class LinearTerm:
     levels: tuple[int, ...]
     #: Written out in the formula, as opposed to brought in by ``.``.
     typed: bool
+    #: What stands in a column's name for each base level that the formula sets.
+    bases: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -91,8 +93,18 @@ class Regressors:
 
     @property
     def unpenalised(self) -> Array:
-        """A mask of the columns that stay under every penalty. Fixed effects are not sparse."""
-        return self.focus | self.fixed_effects
+        """A mask of the columns that stay under every penalty."""
+        return self.focus | self.kept_categories
+
+    @cached_property
+    def kept_categories(self) -> Array:
+        """A mask of the fixed effects and, while the rows afford them, of all typed categories.
+
+        The effects of a category's levels are seldom sparse, however few the levels.
+        """
+        single = np.array([len(t.levels) == 1 and t.levels[0] > 0 for t in self.terms], dtype=bool)
+        kept = self.fixed_effects | (single & self.typed)
+        return kept if kept.sum() < affordable_columns(len(self.matrix)) else self.fixed_effects
 
     @property
     def normalised(self) -> Array:
@@ -111,8 +123,12 @@ class Regressors:
 
     @property
     def names_by_term(self) -> dict[str, list[str]]:
-        """The names of each term's columns."""
-        return {term.name: [self.names[at] for at in own] for term, own in self.columns_of.items()}
+        """The names of each term's columns; an interaction of two is there in both orders."""
+        return {
+            ":".join(factors): [self.names[at] for at in own]
+            for term, own in self.columns_of.items()
+            for factors in (term.factors[::-1], term.factors)
+        }
 
     def subset(self, columns: Array) -> "Regressors":
         """Keep the columns at the given positions."""
@@ -153,6 +169,11 @@ class Regressors:
         # Far above the rounding of float32, and far below the change of a level.
         tolerance = 1e-4 * np.abs(self.matrix[:, column]).max()
         return Alias(self.origins[columns], weights, self.matrix[0, columns] @ weights, tolerance)
+
+
+def affordable_columns(rows: int) -> int:
+    """The most columns that leave least squares ten residuals, and a fifth of the rows."""
+    return rows - max(10, rows // 5)
 
 
 def cannot_estimate(name: str, reason: str) -> IdentificationError:

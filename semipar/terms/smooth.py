@@ -82,12 +82,14 @@ class Smooth:
         first: Basis,
         target: Array,
         weights: Array | None,
-        lean: float,
+        undersmoothing: float,
         most: int,
     ) -> Basis:
         """A larger basis if a partial residual calls for one, and else the first."""
         return (
-            first if self.df else series.grown_basis(first, self.index, target, weights, lean, most)
+            first
+            if self.df
+            else series.grown_basis(first, self.index, target, weights, undersmoothing, most)
         )
 
     def _first_basis(self, series: Series, size: int | None) -> Basis:
@@ -110,7 +112,7 @@ class SelectionBias(Smooth):
         first: Basis,
         target: Array,
         weights: Array | None,
-        lean: float,
+        undersmoothing: float,
         most: int,
     ) -> Basis:
         """The basis that predicts best: nobody reads this curve's points."""

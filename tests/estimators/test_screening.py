@@ -151,3 +151,18 @@ def test_guns(shared):
         round(semipar.plm(f"{formula} + C(state):year", guns).params["law[T.yes]"], 6) == -0.007774
     )
     assert not semipar.plm(f"{formula} | s(log(density), df=5)", guns).omitted
+
+
+def test_an_event_study_keeps_its_reference_year():
+    data = panel().eval("treated = state < 9")
+    term = "treated:C(year, contr.treatment(1990))"
+    result = semipar.plm(f"y ~ C(state) + C(year) + {term}", data)
+    gaps = data.groupby(["treated", "year"])["y"].mean().unstack().diff().iloc[1]
+    assert_allclose(result.tidy(terms=term)["estimate"], (gaps - gaps[1990]).drop(1990))
+
+
+@pytest.mark.parametrize("method", ["cluster", "wild"])
+def test_the_bootstrap_leaves_out_the_clusters_own_trends(method):
+    result = semipar.plm("y ~ x0 + C(state) + C(year) + C(state):year", panel(), cluster="state")
+    found = result.bootstrap(5, method)
+    assert list(found.draws) == ["x0"] and not found.failures

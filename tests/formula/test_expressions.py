@@ -69,3 +69,9 @@ def test_terms_that_ignore_the_order_may_lose_rows(term):
 def test_errors_name_the_route_that_works(terms, route):
     with pytest.raises(semipar.SemiparError, match=re.escape(route)):
         semipar.plm(f"y ~ {terms}", partially_linear())
+
+
+def test_a_running_sum_cannot_be_predicted():
+    result = semipar.plm("y ~ np.cumsum(x0)", partially_linear().assign(x0=np.arange(300) == 150))
+    with pytest.raises(semipar.FormulaError, match="depends on all the rows"):
+        result.predict({"x0": [0, 0]})

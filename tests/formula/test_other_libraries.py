@@ -69,12 +69,21 @@ print(*semipar.plm("y ~ x + k + c", data).params.index)
 @pytest.mark.parametrize("holder", ["pandas", "arrow"])
 def test_an_arrow_dictionary_keeps_its_order_if_it_has_one(holder, ordered):
     column = pa.DictionaryArray.from_arrays(
-        np.arange(300) % 3, ["low", "mid", "high"], ordered=ordered
+        (np.arange(300) + 1) % 3, ["low", "mid", "high"], ordered=ordered
     )
     data = pa.table({**COLUMNS, "k": column})
     data = data.to_pandas(types_mapper=pd.ArrowDtype) if holder == "pandas" else data
     levels = ["k[T.mid]", "k[T.high]"] if ordered else ["k[T.low]", "k[T.mid]"]
     assert list(semipar.plm("y ~ k", data).params.index[1:]) == levels
+
+
+def test_an_enum_keeps_its_order_and_a_record_batch_is_a_table():
+    column = pl.Series(["mid", "high", "low"] * 100, dtype=pl.Enum(["low", "mid", "high"]))
+    result = semipar.plm("y ~ k", pl.DataFrame({**COLUMNS, "k": column}))
+    assert list(result.params.index[1:]) == ["k[T.mid]", "k[T.high]"]
+    assert_allclose(
+        *(semipar.plm("y ~ x0", data).params for data in (pa.record_batch(COLUMNS), DATA))
+    )
 
 
 def test_a_named_series_is_a_table_of_one_column():

@@ -81,3 +81,9 @@ def test_a_model_of_curves_alone_has_no_bootstrap():
 def test_a_band_is_labelled_with_its_exact_level():
     axes = semipar.plm("y ~ x0 | s(g)", partially_linear()).plot(alpha=0.025)
     assert "97.5% pointwise" in axes.get_legend_handles_labels()[1]
+
+
+def test_the_slope_in_a_column_far_from_zero():
+    data = partially_linear().eval("t = 100 * (g + 3)").eval("stamp = t + 1e9")
+    near, far = (semipar.plm(f"y ~ s(sqrt({t}))", data).smooth() for t in ("t", "stamp - 1e9"))
+    assert_allclose(far.derivative(1e9 + 200), near.derivative(200), rtol=5e-3)

@@ -16,7 +16,7 @@ CERTAIN_INDEX = 8.0
 
 
 @dataclass(frozen=True, eq=False)
-class Certainty:
+class PerfectPrediction:
     """Which rows of a selection equation their level settles."""
 
     #: 1 for a row that is selected for certain, -1 for one that never is, and else 0.
@@ -24,36 +24,41 @@ class Certainty:
     #: The other rows, as a sample and as positions.
     uncertain: Sample
     rows: slice | Array
-    #: Weights on the columns, and a constant, whose combination has each row's sign.
-    direction: Array | None = None
+    #: For each round, and in it for both signs: weights on the columns and on a constant whose
+    #: combination is positive in the levels that were set aside.
+    directions: Array | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "Certainty":
+    def of(cls, sample: Sample) -> "PerfectPrediction":
         """Set such levels aside, until the rows that are left have none."""
-        linear, marks = sample.linear, np.zeros(sample.size)
+        linear, signs = sample.linear, np.zeros(sample.size)
+        rounds: list[Array] = []
         categories = [(t, columns) for t, columns in linear.columns_of.items() if all(t.levels)]
         cells = {term.name: _cells(linear, columns) for term, columns in categories}
-        rounds = 0
-        while (found := _settled(sample, cells, marks == 0)) is not None:
-            # Later rounds weigh less, so that they cannot change the sign of an earlier one.
-            marks, rounds = marks + found / 2**rounds, rounds + 1
+        while (found := _settled(sample, cells, signs == 0)).any():
+            signs, rounds = np.where(signs, signs, np.sign(found[0] - found[1])), [*rounds, found]
         if not rounds:
-            return cls(marks, sample, ALL_ROWS)
+            return cls(signs, sample, ALL_ROWS)
         used = np.concatenate([columns for _, columns in categories])
-        direction = np.zeros(linear.count + 1)
+        directions = np.zeros((linear.count + 1, 2 * len(rounds)))
         columns = np.column_stack([linear.matrix[:, used], np.ones(sample.size)])
-        direction[np.append(used, -1)] = np.linalg.lstsq(columns, marks, rcond=None)[0]
-        uncertain = screen(sample.resampled(1.0 * (marks == 0)))
+        directions[np.append(used, -1)] = np.linalg.lstsq(columns, np.vstack(rounds).T, rcond=None)[
+            0
+        ]
+        uncertain = screen(sample.resampled(1.0 * (signs == 0)))
         uncertain = uncertain if sample.weights is not None else replace(uncertain, weights=None)
-        return cls(np.sign(marks), uncertain, np.flatnonzero(marks == 0), direction)
+        return cls(signs, uncertain, np.flatnonzero(signs == 0), directions)
 
     def offset(self, matrix: Array) -> Array:
-        """The index of new rows in such levels, and zero for the others."""
-        if self.direction is None:
-            return np.zeros(len(matrix))
-        return CERTAIN_INDEX * np.sign(
-            np.round(matrix @ self.direction[:-1] + self.direction[-1], 7)
-        )
+        """The index of new rows in such levels, or zero; NaN where two levels contradict."""
+        signs = np.zeros(len(matrix))
+        if self.directions is not None:
+            marks = matrix @ self.directions[:-1] + self.directions[-1] > 0.5
+            for always, never in marks.T.reshape(-1, 2, len(matrix)):
+                signs = np.where(
+                    signs, signs, np.where(always & never, np.nan, 1.0 * always - never)
+                )
+        return CERTAIN_INDEX * signs
 
 
 def _cells(linear: Regressors, columns: list[int]) -> Array:
@@ -64,8 +69,9 @@ def _cells(linear: Regressors, columns: list[int]) -> Array:
     return np.unique(signature, return_inverse=True)[1]
 
 
-def _settled(sample: Sample, cells: dict[str, Array], left: Array) -> Array | None:
-    """The signs of the first term that settles some of the rows that are left, if there is one."""
+def _settled(sample: Sample, cells: dict[str, Array], left: Array) -> Array:
+    """For each row, how many of its levels are always selected among the rows left, and never."""
+    found = np.zeros((2, sample.size))
     for name, cell in cells.items():
         rows, selected = np.bincount(cell, left), np.bincount(cell, left * sample.response)
         signs = 1.0 * (selected == rows) - (selected == 0)
@@ -75,6 +81,5 @@ def _settled(sample: Sample, cells: dict[str, Array], left: Array) -> Array | No
                 "in all its levels, or all but one (separation), so the probit has no maximum. "
                 "Remove the term, or drop those rows."
             )
-        if signs.any():
-            return signs[cell]
-    return None
+        found += signs[cell] == [[1], [-1]]
+    return found

@@ -95,3 +95,24 @@ def test_a_level_that_is_settled_once_another_is_set_aside():
 def test_a_category_that_settles_all_its_levels_but_one():
     with pytest.raises(semipar.IdentificationError, match=r"C\(k < 2\).*separation"):
         semipar.plm(FORMULA.replace("C(k)", "C(k < 2)"), with_rare_levels())
+
+
+@pytest.mark.parametrize("terms", ["C(h) + C(k)", "C(k) + C(h)"])
+def test_what_such_levels_leave_unknown(terms):
+    data = with_rare_levels().assign(h=np.arange(700) % 3 + 1)
+    data.loc[40:45, ["h", "d"]] = 0
+    result = MODELS["twostep"](FORMULA.replace("C(k)", terms), data)
+    new = data.loc[[0, 0, 25]].assign(h=[0, 1, 1])
+    assert_allclose(result.predict(new, "probability"), [np.nan, 1, 0], atol=1e-12)
+    assert result.get_prediction(new).summary_frame().isna().all(axis=1).tolist() == [
+        True,
+        False,
+        True,
+    ]
+
+
+def test_hc1_does_not_depend_on_where_such_rows_stand():
+    data = with_rare_levels()
+    assert_allclose(
+        *(MODELS["twostep"](FORMULA, d, cov_type="HC1").bse for d in (data, data[::-1]))
+    )

@@ -1,0 +1,35 @@
+"""The one rule for when a model counts as wide."""
+
+from collections.abc import Mapping
+
+from semipar.sample import Sample
+from semipar.terms.linear import affordable_columns
+from semipar.terms.smooth import SeriesTerm
+
+#: So few columns are never worth a penalty, and so few curves count only for their columns.
+_FEW = 5
+
+
+def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
+    """Whether least squares on every term leaves enough residuals for its standard errors.
+
+    Selection can leave a bias even then (Wüthrich and Zhu 2023), so it is the last resort.
+    """
+    columns = sample.linear.intercept + sample.linear.count + sum(t.size for t in curves.values())
+    return columns <= affordable_columns(sample.size) and sample.covariance.affords(
+        sample.linear.matrix
+    )
+
+
+def wants_penalty(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
+    """Whether ``penalty="auto"`` runs a Lasso: once the columns pass half the rows.
+
+    Categories that stay in the model only use up rows. Many curves are seldom all needed, so
+    beyond five each counts for more.
+    """
+    kept = int(sample.linear.kept_categories.sum())
+    columns = sample.linear.count - kept
+    if columns <= _FEW and len(curves) <= 1:
+        return False
+    load = columns + sum(term.size for term in curves.values()) * max(len(curves) / _FEW, 1)
+    return load > (sample.size - kept) / 2 or not affords_all(sample, curves)

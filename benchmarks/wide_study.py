@@ -206,7 +206,7 @@ def others(name, kind, options):
 
 def lasso_finds(data):
     return {
-        "all five": {f"z{j}" for j in range(5)} <= {*semipar.plm("y ~ .", data, focus="x").selected}
+        "kept": len({f"z{j}" for j in range(5)} & {*semipar.plm("y ~ .", data, focus="x").selected})
     }
 
 
@@ -218,7 +218,7 @@ def lasso(options):
             run(design, {"": lasso_finds}, options, 100).report()["mean"].item()
             for design in designs
         )
-        rows.append([columns, *(f"{share:.2f}" for share in found)])
+        rows.append([columns, *(f"{kept:.1f}" for kept in found)])
     publish("wide lasso", ["columns", *VARIANTS[:3]], rows, options, ["100 runs."])
 
 

@@ -10,11 +10,13 @@ from semipar.smoothers.bases import thinned
 USED_UP = 1e-9
 #: Neighbours correlated beyond this can cancel, so that neither shows alone.
 _ALIKE = 0.7
-#: So many rows are enough to find a column's nearest neighbours.
-_ROWS_FOR_NEIGHBOURS = 160
-#: The Gram matrix is kept for up to so many columns (340 MB), once this share of its rows has been
-#: computed one at a time, which is what all at once cost.
-_MOST_FOR_GRAM, _GRAM_SHARE = 6500, 1 / 20
+#: They are sought on so many rows, with this allowance for chance, for so many columns at once.
+_ROWS_FOR_NEIGHBOURS, _MAYBE_ALIKE, _AT_ONCE = 128, 0.62, 256
+#: So many numbers of the Gram matrix are kept (340 MB). It is made whole after one pass over the
+#: data for so many columns, which is what that costs.
+_MOST_PRODUCTS, _COLUMNS_PER_PASS = 6500**2, 60
+#: A pass is bound by memory, so it may as well serve so many of the next likely columns.
+_PREFETCHED = 12
 
 
 class Candidates:
@@ -23,58 +25,47 @@ class Candidates:
     Parameters
     ----------
     rows : array
-        Weighted columns.
+        Weighted columns, which are scaled in place.
     groups : array
         The number of each one's term, in rising order. A term enters whole.
-    fixed : array
-        Orthonormal rows that span the terms which are always in.
     order : array
         An order of the data's rows that does not depend on how they came.
     """
 
-    def __init__(
-        self, rows: Array, groups: Array, fixed: Array, order: Array, covariance: Covariance
-    ) -> None:
-        self.groups, self.fixed, self.covariance = groups, fixed, covariance
-        before = row_norms(rows)
-        rows = rows - rows @ fixed.T @ fixed
-        lengths = row_norms(rows)
-        self.rows = np.multiply(
-            rows, ratio(1.0 * (lengths**2 > USED_UP * before**2), lengths)[:, None], out=rows
-        )
+    def __init__(self, rows: Array, groups: Array, order: Array, covariance: Covariance) -> None:
+        self.rows, self.groups, self.covariance = rows, groups, covariance
+        rows *= ratio(np.ones(len(rows)), row_norms(rows))[:, None]
         self._starts = np.searchsorted(groups, np.arange(groups.max(initial=0) + 2))
-        self._first, self._second = _neighbours(self.rows[:, thinned(order, _ROWS_FOR_NEIGHBOURS)])
+        singles = np.flatnonzero(np.diff(self._starts)[groups] == 1)
+        self._first, self._second = singles[
+            _neighbours(rows[:, thinned(order, _ROWS_FOR_NEIGHBOURS)][singles])
+        ]
         cosines = np.einsum("ij,ij->i", self.rows[self._first], self.rows[self._second])
-        alike = (np.abs(cosines) > _ALIKE) & (groups[self._first] != groups[self._second])
+        alike = np.abs(cosines) > _ALIKE
         self._first, self._second, cosines = self._first[alike], self._second[alike], cosines[alike]
         self._signs, self._lengths = (
             np.sign(cosines),
             np.sqrt((2 - 2 * np.abs(cosines)).clip(USED_UP)),
         )
-        self._gram: Array | None = None
-        self._products_made = 0
+        #: The rows of the Gram matrix that are known, and the passes over the data that took.
+        self._gram: dict[int, Array] = {}
+        self._passes = 0
 
     def __len__(self) -> int:
         return len(self.rows) + len(self._first)
 
-    def products(self, vector: Array) -> Array:
-        """Every candidate's inner product with a vector."""
-        return self._with_differences(self.rows @ vector)
+    def products(self, vectors: Array) -> Array:
+        """Every candidate's inner product with a vector, or with each of several."""
+        return self._with_differences((self.rows @ vectors.T).T)
 
-    def entering(self, candidate: int) -> tuple[list[int], Array, Array]:
+    def entering(self, candidate: int, gains: Array) -> tuple[list[int], Array, Array]:
         """The columns that a candidate brings in; and it and those, with their inner products."""
         pair = candidate - len(self.rows)
         leaders = [candidate] if pair < 0 else [self._first[pair], self._second[pair]]
         columns = leaders + [at for one in leaders for at in self.members(one) if at != one]
-        self._products_made += 1
-        if (
-            self._gram is None
-            and _GRAM_SHARE * len(self.rows) < self._products_made
-            and len(self.rows) <= _MOST_FOR_GRAM
-        ):
-            self._gram = self.rows @ self.rows.T
-        rows = self.rows[columns]
-        products = rows @ self.rows.T if self._gram is None else self._gram[columns]
+        if any(column not in self._gram for column in columns):
+            self._extend_gram(columns, gains[: len(self.rows)])
+        rows, products = self.rows[columns], np.array([self._gram[column] for column in columns])
         for values in (rows, products) if pair >= 0 else ():
             values[0] = (values[0] - self._signs[pair] * values[1]) / self._lengths[pair]
         return columns, rows, self._with_differences(products)
@@ -85,11 +76,19 @@ class Candidates:
 
     def involving(self, columns: range) -> Array:
         """The candidates that would bring in some of these columns."""
-        pairs = np.flatnonzero(
-            (columns.start <= self._first) & (self._first < columns.stop)
-            | (columns.start <= self._second) & (self._second < columns.stop)
-        )
+        pairs = np.flatnonzero((self._first == columns.start) | (self._second == columns.start))
         return np.concatenate([np.array(columns, dtype=np.intp), len(self.rows) + pairs])
+
+    def _extend_gram(self, columns: list[int], gains: Array) -> None:
+        count, self._passes = len(self.rows), self._passes + 1
+        if self._passes * _COLUMNS_PER_PASS > count and count**2 <= _MOST_PRODUCTS:
+            self._gram = dict(enumerate(self.rows @ self.rows.T))
+            return
+        known = self._gram if len(self._gram) * count < _MOST_PRODUCTS else {}
+        likely = np.argpartition(-gains, min(_PREFETCHED, count - 1))[:_PREFETCHED].tolist()
+        new = [column for column in {*columns, *likely} if column not in known]
+        known.update(zip(new, (self.rows @ self.rows[new].T).T, strict=True))
+        self._gram = known
 
     def _with_differences(self, products: Array) -> Array:
         if not len(self._first):
@@ -101,16 +100,19 @@ class Candidates:
 def _neighbours(rows: Array) -> Array:
     """Pairs of each row with its two nearest, where they may be alike."""
     rows = ratio(rows, row_norms(rows)[:, None]).astype(np.float32)
-    pairs = [np.empty((2, 0), dtype=np.intp)]
-    for part in chunks(len(rows), 256):
-        cosines = np.abs(rows[part] @ rows.T)
-        own = np.arange(part.start, part.stop)
-        cosines[np.arange(len(own)), own] = 0.0
+    near, pairs = np.zeros(len(rows), dtype=bool), [np.empty((2, 0), dtype=np.intp)]
+    for part in chunks(len(rows), _AT_ONCE):
+        close = np.abs(rows[part] @ rows[part.start :].T) > _MAYBE_ALIKE
+        np.fill_diagonal(close, False)
+        near[part] |= close.any(axis=1)
+        near[part.start :] |= close.any(axis=0)
+    suspects = np.flatnonzero(near)
+    for part in chunks(len(suspects), _AT_ONCE):
+        own = suspects[part]
+        cosines, nearest = np.abs(rows[own] @ rows.T), own
         for _ in range(2):
-            near = cosines.max(axis=1) > 0.9 * _ALIKE
-            own, cosines = own[near], cosines[near]
+            cosines[np.arange(len(own)), nearest] = 0.0
             # Rounding must not choose among equals.
             nearest = (cosines >= cosines.max(axis=1, keepdims=True) - 1e-5).argmax(axis=1)
-            cosines[np.arange(len(own)), nearest] = 0.0
             pairs.append(np.sort([own, nearest], axis=0))
     return np.unique(np.hstack(pairs), axis=1)

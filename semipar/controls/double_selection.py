@@ -4,6 +4,8 @@ A term's controls are those that predict the outcome without it, and those that 
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 
@@ -15,16 +17,16 @@ from semipar.controls.candidates import USED_UP, Candidates
 from semipar.controls.forward import Selection
 from semipar.inference.series_model import SeriesRegression
 from semipar.sample import Sample
+from semipar.solvers.least_squares import orthonormal_rows
 from semipar.terms.layout import Layout
 from semipar.terms.linear import INTERCEPT, affordable_columns
 from semipar.terms.smooth import SeriesTerm
 
-#: The number of noise columns that the outcome's selection is expected to admit.
-_FALSE_ENTRIES = 0.5
-#: A term's own selection may admit one for so many rows, which lengthens its interval by about 5%.
-_ROWS_PER_FALSE_ENTRY = 90
-#: Nor is any entry test looser than this level.
-_LOOSEST = 0.05
+#: The number of noise columns that one selection is expected to admit.
+_FALSE_ENTRIES = 0.3
+#: A term's own selection goes one column further for so many rows, to catch confounders just under
+#: the entry test. That lengthens its interval by about 5%.
+_ROWS_PER_EXTRA = 90
 #: Among fewer candidates than this, the entry test is that for so many.
 _LEAST_CANDIDATES = 20
 #: A control is near the limit of detection if its t statistics are within so many times that limit.
@@ -48,20 +50,28 @@ class DoubleSelection:
     def __init__(self, sample: Sample, curves: Mapping[str, SeriesTerm], always: Layout) -> None:
         self.sample, self.curves, self.always = sample, curves, always
         linear, root = sample.linear, sample.root_weights
-        self._response = sample.response * root
+        self._response = (sample.response - sample.response.mean() * linear.intercept) * root
         blocks = [_smooth_to_rough(term, root) for term in curves.values()]
-        centre = linear.matrix.mean(axis=0) * linear.intercept
-        self._rows = np.concatenate([*blocks, (linear.matrix - centre).T * root])
         sizes = [*map(len, blocks), *map(len, linear.columns_of.values())]
-        self._groups = np.repeat(np.arange(len(sizes)), sizes)
-        #: The name of each row's curve or coefficient.
-        self._names = [key for key, rows in zip(curves, blocks, strict=True) for _ in rows] + [
-            *linear.names
-        ]
-        self._order = canonical_order(sample.response, self._rows[:20].T)
-        self._width = len(self._groups) / len(sizes)
-        self._selections: dict[str, Selection] = {}
-        self._found: dict[str, list[str]] = {}
+        #: The name of each candidate's curve or coefficient.
+        self._names = [key for key, rows in zip(curves, blocks, strict=True) for _ in rows]
+        rows = np.concatenate([*blocks, linear.matrix.T])
+        rows[len(self._names) :] -= linear.matrix.mean(axis=0)[:, None] * linear.intercept
+        rows[len(self._names) :] *= root
+        self._names += linear.names
+        self._order = canonical_order(sample.response, linear.matrix[:, :20])
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        self._candidates = Candidates(rows, groups, self._order, sample.covariance)
+        self._begin()
+
+    def on_bases(self, curves: Mapping[str, SeriesTerm]) -> "DoubleSelection":
+        """The same candidates, beside curves that are always in and that may have grown."""
+        if curves == self.curves:
+            return self
+        found = copy(self)
+        found.curves, found.always = curves, replace(self.always, curves=curves)
+        found._begin()
+        return found
 
     def layout(self, names: Sequence[str]) -> Layout:
         """Some coefficients or curves, each after its controls."""
@@ -86,14 +96,26 @@ class DoubleSelection:
         """The terms that predict the outcome, strongest first."""
         return list(dict.fromkeys(self._names[at] for at in self._outcome.columns))
 
-    @cached_property
-    def promising(self) -> list[str]:
-        """Those, and what predicts the focus terms and the strongest of those: a Lasso's start."""
-        linear = self.sample.linear
-        focus, found = list(compress(linear.names, linear.focus))[:_LEADING], self.for_outcome
-        for name in (*focus, *found[:_LEADING]):
-            found += [self._names[at] for at in self._confounders(name).columns]
-        return list(dict.fromkeys(found))
+    def promising(self) -> dict[str, bool]:
+        """A Lasso's start: those, and what predicts the focus terms and the strongest of those.
+
+        Each comes with whether it is beyond doubt a predictor of such a term.
+        """
+        linear, found = self.sample.linear, dict.fromkeys(self.for_outcome, False)
+        for name in (
+            *list(compress(linear.names, linear.focus))[:_LEADING],
+            *self.for_outcome[:_LEADING],
+        ):
+            selection = self._selections.setdefault(
+                name, self._selections.get(name) or self._both(name)
+            )
+            target = self._candidates.rows[self._rows_of[name].start]
+            sure = (
+                selection.t_statistics(target[None])[0] ** 2 > self._cost(1) * selection.inflation
+            )
+            for at, proven in zip(selection.columns, sure.tolist(), strict=True):
+                found[self._names[at]] = proven or found.get(self._names[at], False)
+        return found
 
     @cached_property
     def _always(self) -> list[str]:
@@ -107,105 +129,75 @@ class DoubleSelection:
             for (name, stop), start in zip(stops.items(), [0, *stops.values()], strict=False)
         }
 
-    @cached_property
-    def _outcome(self) -> Selection:
-        return self._for_outcome(Selection(self._candidates(self.always)))
+    def _begin(self) -> None:
+        self._start = self._beside(self.always)
+        self._outcome = self._for_outcome(self._start)
+        self._selections: dict[str, Selection] = {}
+        self._found: dict[str, list[str]] = {}
 
-    def _candidates(self, always: Layout) -> Candidates:
+    def _beside(self, always: Layout) -> Selection:
         fixed = SeriesRegression.on_independent(self.sample, always).regression.basis
-        return Candidates(self._rows, self._groups, fixed, self._order, self.sample.covariance)
+        return Selection(self._candidates, fixed)
 
     def _for_outcome(self, start: Selection) -> Selection:
-        target = _left_by(start.candidates, self._response)
-        return start.extended(target, self._cost(1), self._room(start) // 2)
-
-    def _confounders(self, name: str) -> Selection:
-        if name not in self._selections:
-            self._selections[name] = self._both(name)
-        return self._selections[name]
+        return start.extended(self._response, self._cost(1), (start.fixed_count + self._room) // 2)
 
     def _select(self, name: str) -> Selection:
         if name == INTERCEPT:
             return self._for_intercept()
         found, own = self._selections.get(name) or self._both(name), self._rows_of[name]
-        candidates, cost, room = (
-            found.candidates,
-            self._cost(len(own)),
-            self._room(found) - len(own),
-        )
-        response = _left_by(candidates, self._response)
-        for target in candidates.rows[own][:_LEADING]:
-            if self._more_lie_below(found, target, response, cost):
-                return found.until(target, _FURTHER_SHARE, _FURTHER_GAIN, room)
+        for target in self._candidates.rows[own[:_LEADING]]:
+            if self._more_lie_below(found, target, self._cost(len(own))):
+                return found.until(target, _FURTHER_SHARE, _FURTHER_GAIN, self._room - len(own))
         return found
 
     def _both(self, name: str) -> Selection:
-        own, found = self._rows_of[name], self._outcome
-        candidates = found.candidates
+        """The outcome's selection without a term, and then that of the term's columns."""
+        own, found, start = self._rows_of[name], self._outcome, self._start
+        barred = self._candidates.involving(self._candidates.members(own.start))
         if name in self._always:
             curves = {key: term for key, term in self.always.curves.items() if key != name}
-            support = self.always.support[
-                self.always.support != self.sample.linear.positions.get(name, -1)
-            ]
-            candidates = self._candidates(Layout(curves, support, self.always.intercept))
-        barred = candidates.involving(candidates.members(own.start))
-        if candidates is not found.candidates or own.start in found.columns:
+            others = self.always.support != self.sample.linear.positions.get(name, -1)
+            start = self._beside(Layout(curves, self.always.support[others], self.always.intercept))
+        if name in self._always or own.start in found.columns:
             # Inside the outcome's equation, the term would hide what it is confounded with.
-            found = self._for_outcome(Selection(candidates, barred))
-        found, room = found.without(barred), self._room(found) - len(own)
-        targets, cost = (
-            candidates.rows[own],
-            self._cost(
-                len(own),
-                max(_FALSE_ENTRIES, self.sample.size / _ROWS_PER_FALSE_ENTRY / self._width**2),
-            ),
-        )
-        for target in targets:
-            found = found.extended(target, cost, room)
+            found = self._for_outcome(start.without(barred))
+        found, extra = found.without(barred), self.sample.size // _ROWS_PER_EXTRA // len(own)
+        for target in self._candidates.rows[own]:
+            found = found.extended(target, self._cost(len(own)), self._room - len(own), extra)
         return found
 
-    def _more_lie_below(
-        self, found: Selection, target: Array, response: Array, cost: float
-    ) -> bool:
+    def _more_lie_below(self, found: Selection, target: Array, cost: float) -> bool:
         """Whether the controls near the limit of detection remove a telling bias."""
-        df = self.sample.size - len(found.candidates.fixed) - len(found.columns) - 1
         left = found.residual(target)
-        if not found.columns or left @ left < USED_UP or df < 1:
+        if not found.columns or left @ left < USED_UP:
             return False
-        slope = left @ response / (left @ left)
-        own, outcome = (
-            found.t_statistics(each, df) for each in (target, response - slope * target)
-        )
+        slope = left @ self._response / (left @ left)
+        own, outcome = found.t_statistics(np.array([target, self._response - slope * target]))
         inflation = max(found.inflation, self._outcome.inflation)
         near = own**2 + outcome**2 < _NEAR_LIMIT**2 * cost * inflation
         return bool(abs(own[near] @ outcome[near]) > _TELLING_BIAS * np.sqrt(self.sample.size))
 
     def _for_intercept(self) -> Selection:
         """The constant is a column like any other, which uncentred columns can predict."""
-        root, always = self.sample.root_weights, self.always.support
-        rows = self.sample.linear.matrix.T * root
-        kept = np.union1d(always, self._outcome.columns).astype(np.intp)
+        root, groups = self.sample.root_weights, self._candidates.groups
         candidates = Candidates(
-            rows, self._groups, np.linalg.qr(rows[kept].T)[0].T, self._order, self.sample.covariance
+            self.sample.linear.matrix.T * root, groups, self._order, self.sample.covariance
         )
-        found = Selection(candidates)
-        found = found.extended(_left_by(candidates, root), self._cost(1), self._room(found) // 2)
+        kept = np.union1d(self.always.support, self._outcome.columns).astype(np.intp)
+        found = Selection(candidates, orthonormal_rows(candidates.rows[kept]))
+        found = found.extended(root, self._cost(1), (found.fixed_count + self._room) // 2)
         found.columns = [*self._outcome.columns, *found.columns]
         return found
 
-    def _cost(self, targets: int, false: float = _FALSE_ENTRIES) -> float:
-        return float(
-            special.chdtri(
-                1, min(false / max(len(self._rows) * targets, _LEAST_CANDIDATES), _LOOSEST)
-            )
-        )
+    def _cost(self, targets: int) -> float:
+        """The gain that a step must pass."""
+        tests = max(len(self._names) * targets, _LEAST_CANDIDATES)
+        return float(special.chdtri(1, _FALSE_ENTRIES / tests))
 
-    def _room(self, selection: Selection) -> int:
-        return affordable_columns(self.sample.size) - len(selection.candidates.fixed)
-
-
-def _left_by(candidates: Candidates, vector: Array) -> Array:
-    return vector - candidates.fixed @ vector @ candidates.fixed
+    @property
+    def _room(self) -> int:
+        return affordable_columns(self.sample.size)
 
 
 def _smooth_to_rough(term: SeriesTerm, root_weights: Array) -> Array:

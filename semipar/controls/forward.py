@@ -5,26 +5,28 @@ from copy import copy
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array, row_norms
+from semipar.arrays import NO_POSITIONS, Array, ratio, row_norms
 from semipar.controls.candidates import USED_UP, Candidates
 
 #: The search ends so many steps after its best model, or once it is so many entry costs behind.
-_LOOK_AHEAD, _BEHIND = 25, 2.0
+_LOOK_AHEAD, _BEHIND = 25, 1.5
 #: What each further column of an entering term must gain, as under Akaike's criterion.
 _FOLLOWER_COST = 2.0
 
 
 class Selection:
-    """Some candidates, and what they leave of the others."""
+    """Some candidates, and what they leave of the others.
 
-    def __init__(self, candidates: Candidates, barred: Array = NO_POSITIONS) -> None:
-        self.candidates, self._barred = candidates, barred
+    It starts from ``fixed``: orthonormal rows that span the terms which are always in.
+    """
+
+    def __init__(self, candidates: Candidates, fixed: Array) -> None:
+        self.candidates, self.fixed_count, self._barred = candidates, len(fixed), NO_POSITIONS
         self.columns: list[int] = []
         #: By how much heteroskedasticity or clusters raised the variance of the last steps' scores.
         self.inflation = 1.0
-        #: Orthonormal rows that span the columns, and their inner products with all candidates.
-        self._basis = np.empty((0, candidates.rows.shape[1]))
-        self._products = np.empty((0, len(candidates)))
+        #: Orthonormal rows that span both, and their inner products with all candidates.
+        self._basis, self._products = fixed, np.ascontiguousarray(candidates.products(fixed))
 
     def without(self, barred: Array) -> "Selection":
         """The same selection, which may not take certain candidates from now on."""
@@ -32,20 +34,22 @@ class Selection:
         found._barred = barred
         return found
 
-    def extended(self, target: Array, cost: float, most: int) -> "Selection":
+    def extended(self, target: Array, cost: float, most: int, extra: int = 0) -> "Selection":
         """With the further columns that gain most for a target, less a cost for each step.
 
         The gain is the likelihood ratio, over the factor by which heteroskedasticity or clusters
-        raise the variance of the entering column's score.
+        raise the variance of the entering column's score. ``extra`` columns follow the best model.
         """
-        best, total, top, since = self, 0.0, 0.0, 0
-        for found, gain, _, _ in self._steps(target, most):
+        best, found, total, top, since = self, self, 0.0, 0.0, 0
+        for later, gain, _, _ in self._steps(target, most):
             total, since = total + gain - cost, since + 1
             if total > top:
-                best, top, since = found, total, 0
-            if since >= _LOOK_AHEAD or total < top - _BEHIND * cost:
+                best, top, since = later, total, 0
+            if len(later.columns) <= len(best.columns) + extra:
+                found = later
+            elif since >= _LOOK_AHEAD or total < top - _BEHIND * cost:
                 break
-        return best
+        return found
 
     def until(self, target: Array, share: float, least_gain: float, most: int) -> "Selection":
         """With further columns, until they leave a share of the target's residual squares."""
@@ -60,13 +64,20 @@ class Selection:
 
     def residual(self, target: Array) -> Array:
         """What the columns leave of a target."""
-        return target - self._basis @ target @ self._basis
+        return target - target @ self._basis.T @ self._basis
 
-    def t_statistics(self, target: Array, df: float) -> Array:
-        """Those of the columns, in the classical regression of a target on them."""
-        inverse = np.linalg.pinv(self._products[:, self.columns])
-        noise = row_norms(self.residual(target)) / np.sqrt(df)
-        return inverse @ (self._basis @ target) / row_norms(inverse) / noise
+    def t_statistics(self, targets: Array) -> Array:
+        """Those of the columns, in the classical regression of each target on them."""
+        factor, own = (
+            self._products[self.fixed_count :, self.columns],
+            self._basis[self.fixed_count :],
+        )
+        inverse = (
+            np.linalg.inv(factor) if len(factor) == len(self.columns) else np.linalg.pinv(factor)
+        )
+        df = targets.shape[1] - len(self._basis)
+        noise = row_norms(self.residual(targets)) / np.sqrt(max(df, 1))
+        return ratio(targets @ own.T @ inverse.T, np.outer(noise, row_norms(inverse)))
 
     def _steps(self, target: Array, most: int) -> Iterator[tuple["Selection", float, float, float]]:
         """After each step: the selection, its robust and classical gains, and the share left."""
@@ -76,11 +87,12 @@ class Selection:
         left, first, inflations = 1 - np.einsum("ij,ij->j", products, products), squares, []
         left[self._barred] = 0.0
         while squares > USED_UP * (target @ target):
-            gains = score * score / np.where(left > USED_UP, left, np.inf)
+            left[left <= USED_UP] = np.inf
+            gains = score * score / left
             if (top := gains.max(initial=0)) <= USED_UP * squares:
                 return
             # Rounding, and so row order, must not choose among equals.
-            new, rows, raw = candidates.entering(int((gains >= top * (1 - 1e-9)).argmax()))
+            new, rows, raw = candidates.entering(int((gains >= top * (1 - 1e-9)).argmax()), gains)
             if size + len(new) > most:
                 return
             if size + len(new) > len(basis):  # Earlier selections keep their views of the old rows.
@@ -99,13 +111,12 @@ class Selection:
                 own, effect = basis[size : size + 1], basis[size] @ resid
                 resid, score = resid - effect * own[0], score - effect * products[size]
                 before, squares = squares, resid @ resid + USED_UP * squares
-                left, size = left - products[size] ** 2, size + 1
+                left -= products[size] ** 2
+                size += 1
                 if not ratios:
                     spread = candidates.covariance.score_squares(own, own * own, resid[None]).item()
                     inflations.append(spread * len(resid) / squares)
-                ratios.append(
-                    (len(resid) - len(candidates.fixed) - size) * np.log(before / squares)
-                )
+                ratios.append((len(resid) - size) * np.log(before / squares))
             if not ratios:
                 return
             found, columns = copy(self), list(dict.fromkeys([*columns, *new]))
@@ -113,7 +124,7 @@ class Selection:
             # One score's robust variance is noisy, and the search favours those that came out low.
             found.inflation = max(sum(inflations) / len(inflations), 1.0)
             gain = ratios[0] / max(inflations[-1], found.inflation)
-            gain += sum(ratio / found.inflation - _FOLLOWER_COST for ratio in ratios[1:])
+            gain += sum(each / found.inflation - _FOLLOWER_COST for each in ratios[1:])
             yield found, gain, ratios[0], squares / first
 
 

@@ -43,18 +43,15 @@ def fit_plm(
 
     sample = screen_wide(sample, curves)
     curves = {key: curves[key] for key in sample.smooths}
-    nuisance = (
-        SeriesNuisance(sample, curves) if smoother is series else SmootherNuisance(sample, smoother)
+    selection = _selection(sample, curves)
+    if smoother is series:
+        curves = _on_support(sample, curves, selection.for_outcome).grown(series).layout.curves
+        selection, nuisance = selection.on_bases(curves), SeriesNuisance(sample, curves)
+    partialled = Partialled.of(
+        sample, nuisance if smoother is series else SmootherNuisance(sample, smoother)
     )
-    partialled = Partialled.of(sample, nuisance)
-    selection = _selection(partialled.sample, curves)
-    grown = (
-        _on_support(partialled.sample, curves, selection.for_outcome).grown(series).layout.curves
-    )
-    if smoother is series and grown != curves:
-        curves, partialled = grown, Partialled.of(sample, SeriesNuisance(sample, grown))
-        selection = _selection(partialled.sample, curves)
-    sample = partialled.sample
+    if partialled.sample.linear.count < sample.linear.count:
+        sample, selection = partialled.sample, _selection(partialled.sample, curves)
 
     lasso = _lasso(partialled, "plugin" if automatic else penalty, selection)
     fit = refit(
@@ -110,12 +107,9 @@ def _lasso(left: Partialled, penalty: Penalty, selection: DoubleSelection) -> La
     step = LassoStep(left.columns, left.spread, left.response, linear.unpenalised, covariance)
     if penalty != "plugin":
         return step.fit(penalty)
-    return step.plugin(
-        np.array(
-            [linear.positions[name] for name in selection.promising if name in linear.positions],
-            dtype=np.intp,
-        )
-    )
+    found = selection.promising()
+    start = np.array([name in found for name in linear.names]) & ~linear.unpenalised
+    return step.plugin(start, np.array([found.get(name, False) for name in linear.names]))
 
 
 def _on_support(sample: Sample, curves: Curves, names: Iterable[str]) -> SeriesRegression:

@@ -17,6 +17,7 @@ _EXACT_NOISE = 1e-3
 SLACK = 1.1
 #: The share of the penalty that a column pays once its refitted t statistic passes that bound.
 _SURE_SHARE = 0.25
+_SIGNIFICANT = 1.96
 #: A loading is at least this share of its homoskedastic value, or a column that fits its few
 #: rows exactly would cost nothing.
 _LOADING_FLOOR = 0.1
@@ -69,14 +70,15 @@ class Plugin:
                 break
         return coef
 
-    def fit_outcome(self, target: Array, start: Array) -> Array:
+    def fit_outcome(self, target: Array, start: Array, confounders: Array) -> Array:
         """The plug-in Lasso from some columns on, with a lighter penalty on those beyond doubt.
 
         What shrinkage leaves of a strong column in the residual lets noise columns in, and hides
-        real ones that offset it.
+        real ones that offset it. ``start`` masks the first columns, and ``confounders`` those that
+        are known to predict a leading term, and so need only be significant.
         """
         solver, coef = Lasso(self.columns), np.zeros(len(self.columns))
-        support = start[row_norms(self.columns[start]) > 0]
+        support = np.flatnonzero(start & self.columns.any(axis=1))
         seen: list[tuple[list[int], list[int]]] = []
         while len(seen) < MAX_PASSES and (not seen or len(support) < len(target) / 2):
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
@@ -87,7 +89,7 @@ class Plugin:
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
             bound = self.level / SLACK * len(target) / np.sqrt(len(target) - used)
-            sure = support[np.abs(refit) > bound * se]
+            sure = support[np.abs(refit) > np.where(confounders[support], _SIGNIFICANT, bound) * se]
             state = support.tolist(), sure.tolist()
             if state in seen:
                 break

@@ -94,10 +94,10 @@ class LassoStep:
             self._columns[focus] = 0.0
             self._target = response - (fixed @ response) @ fixed
 
-    def plugin(self, start: Array) -> LassoFit:
-        """The Lasso under the plug-in rule, whose iteration starts from some columns."""
+    def plugin(self, start: Array, confounders: Array) -> LassoFit:
+        """The Lasso under the plug-in rule; the masks are as for ``Plugin.fit_outcome``."""
         plugin = Plugin(self._columns, self._covariance)
-        coef = plugin.fit_outcome(self._target, start[~self._focus[start]])
+        coef = plugin.fit_outcome(self._target, start, confounders)
         return LassoFit("plugin", plugin.level, self._own_units(coef))
 
     def fit(self, penalty: Penalty) -> LassoFit:

@@ -114,7 +114,8 @@ class Regression:
 
     def residualise(self, rows: Array) -> Array:
         """What the columns leave of other, already weighted, rows."""
-        return rows - (rows @ self.basis.T) @ self.basis
+        fitted = (rows @ self.basis.T) @ self.basis
+        return np.subtract(rows, fitted, out=fitted)
 
     def _orthonormal(self, rows: slice | Array) -> Array:
         columns = self._stack[rows]

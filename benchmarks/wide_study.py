@@ -165,13 +165,15 @@ def table(name, kind, designs, variants, options, runs, peers=()):
     rows, notes = [], []
     for label, design in designs.items():
         cells = [cell(kind(design.varied(each)), options, notes, runs, label) for each in variants]
-        for peer in peers:
-            found = run(kind(design), {"": peer}, options, max(runs // 10, 2)).report()
+        for peer, count in zip(peers, (runs, max(runs // 10, 2)), strict=False):
+            found = run(kind(design), {"": peer}, options, count).report()
             cells.append(f"{found['coverage'].item():.2f}")
         rows.append([label, *cells])
     header = ["confounders", *variants, *["plug-in Lassos", "DoubleML"][: len(peers)]]
     notes.append(
-        f"{runs:,} runs" + f"; {runs // 10} for the peers, on the first variant" * bool(peers) + "."
+        f"{runs:,} runs"
+        + f"; the peers on the first variant, DoubleML with {runs // 10}" * bool(peers)
+        + "."
     )
     publish(name, header, rows, options, notes)
 
@@ -232,6 +234,6 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    options = arguments(__doc__, PARTS, runs=500)
+    options = arguments(__doc__, PARTS, runs=400)
     for part in options.parts:
         PARTS[part](options)

@@ -26,7 +26,8 @@ from semipar.terms.smooth import SeriesTerm
 _FALSE_ENTRIES = 0.3
 #: A term's own selection goes one column further for so many rows, to catch confounders just under
 #: the entry test. That lengthens its interval by about 5%.
-_ROWS_PER_EXTRA = 90
+#: A cluster counts as so many rows at most.
+_ROWS_PER_EXTRA, _ROWS_PER_UNIT = 90, 4
 #: Among fewer candidates than this, the entry test is that for so many.
 _LEAST_CANDIDATES = 20
 #: A control is near the limit of detection if its t statistics are within so many times that limit.
@@ -162,7 +163,8 @@ class DoubleSelection:
         if name in self._always or own.start in found.columns:
             # Inside the outcome's equation, the term would hide what it is confounded with.
             found = self._for_outcome(start.without(barred))
-        found, extra = found.without(barred), self.sample.size // _ROWS_PER_EXTRA // len(own)
+        rows = min(self.sample.size, _ROWS_PER_UNIT * (self.sample.covariance.df(np.inf) + 1))
+        found, extra = found.without(barred), int(rows) // _ROWS_PER_EXTRA // len(own)
         for target in self._candidates.rows[own]:
             found = found.extended(target, self._cost(len(own)), self._room - len(own), extra)
         return found
@@ -175,7 +177,10 @@ class DoubleSelection:
         slope = left @ self._response / (left @ left)
         own, outcome = found.t_statistics(np.array([target, self._response - slope * target]))
         inflation = max(found.inflation, self._outcome.inflation)
-        near = own**2 + outcome**2 < _NEAR_LIMIT**2 * cost * inflation
+        groups = self._candidates.groups[found.columns]
+        strongest = np.zeros(groups.max() + 1)
+        np.maximum.at(strongest, groups, own**2 + outcome**2)
+        near = strongest[groups] < _NEAR_LIMIT**2 * cost * inflation
         return bool(abs(own[near] @ outcome[near]) > _TELLING_BIAS * np.sqrt(self.sample.size))
 
     def _for_intercept(self) -> Selection:

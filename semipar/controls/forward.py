@@ -108,14 +108,13 @@ class Selection:
                     row / length,
                     (product - shared @ products[:size]) / length,
                 )
-                own, effect = basis[size : size + 1], basis[size] @ resid
-                resid, score = resid - effect * own[0], score - effect * products[size]
+                own, effect = basis[size], basis[size] @ resid
+                resid, score = resid - effect * own, score - effect * products[size]
                 before, squares = squares, resid @ resid + USED_UP * squares
                 left -= products[size] ** 2
                 size += 1
                 if not ratios:
-                    spread = candidates.covariance.score_squares(own, own * own, resid[None]).item()
-                    inflations.append(spread * len(resid) / squares)
+                    inflations.append(candidates.covariance.inflation(own, resid))
                 ratios.append((len(resid) - size) * np.log(before / squares))
             if not ratios:
                 return

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from semipar.arrays import Array, ranks_of
 from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
+from semipar.covariance.hat import EXACT_FIT
 from semipar.solvers.least_squares import matrix_root, weighted_gram
 
 
@@ -65,6 +66,16 @@ class Covariance(ABC):
     def root(self, weights: Array, errors: Array) -> Array:
         """A root of the covariance of weighted sums of errors, one for each row of weights."""
         return matrix_root(weighted_gram(weights, errors**2))
+
+    def inflation(self, column: Array, resid: Array) -> float:
+        """The robust variance of a unit column's score, over the classical one, after its fit."""
+        scores, leverage = self._unit_sums(np.array([column * resid, column * column]))
+        return float(
+            scores**2 @ (1 / (1 - leverage).clip(EXACT_FIT)) / (resid @ resid) * len(resid)
+        )
+
+    def _unit_sums(self, values: Array) -> Array:
+        return values
 
     def score_squares(self, columns: Array, squares: Array, resid: Array) -> Array:
         """The robust variance of each column's product with each row of residuals.

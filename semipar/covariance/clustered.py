@@ -191,5 +191,5 @@ class Clustered(Robust):
         return len(self.clusters)
 
     def _unit_sums(self, values: Array) -> Array:
-        sums = group_sums(values, self.clusters)
-        return np.pad(sums, ((0, 0), (0, self.numbered - sums.shape[1])))
+        sums = [np.bincount(self.clusters, row, self.numbered) for row in values]
+        return np.reshape(sums, (len(values), self.numbered))

@@ -170,9 +170,6 @@ class Robust(Covariance):
     def _sample_size(self, scores: Sequence[Scores]) -> int:
         return max(len(s.resid) if isinstance(s.rows, slice) else s.rows[-1] + 1 for s in scores)
 
-    def _unit_sums(self, values: Array) -> Array:
-        return values
-
 
 def _skewness(errors: Array) -> float:
     squares = errors * errors

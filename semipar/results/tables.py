@@ -108,11 +108,9 @@ def _controls(fit: Fit, shown: Sequence[str]) -> list[str]:
         *(k for k, s in fit.sample.smooths.items() if s.focus),
     ]
     names = focus or [name for name in shown if name != INTERCEPT]
-    counts = names_in_words([f"{name} {len(fit.controls(name)):,}" for name in names])
+    counts = names_in_words([f"{len(fit.controls(name)):,} for {name}" for name in names])
     return [
-        f"Controls chosen, of {total:,}: {counts}. "
-        * bool(names)
-        + "The intervals assume that few "
+        f"Controls used, of {total:,}: {counts}. " * bool(names) + "The intervals assume that few "
         "controls matter; many small confounders would bias them. controls(term) lists a term's."
     ]
 

@@ -133,5 +133,8 @@ def test_a_curves_confounder_is_controlled_though_the_outcome_hides_it(generator
     data = GregoryMammenWahl("line", rows=400, curves=40, active=1)(0).data
     data["x1"] = data["x2"] + 0.2 * data["x1"]
     data["y"] = data["x9"] + generator.standard_normal(400)
-    fits = semipar.additive("y ~ s(.)", data), semipar.additive("y ~ s(x1) + s(x2) + s(x9)", data)
+    fits = (
+        semipar.additive("y ~ s(.)", data, penalty="plugin"),
+        semipar.additive("y ~ s(x1) + s(x2) + s(x9)", data),
+    )
     assert_allclose(*(fit.smooth("x1").conf_int([-2, 2])["se"] for fit in fits), rtol=0.3)

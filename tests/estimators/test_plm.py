@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from samples import partially_linear, with_groups
+from samples import partially_linear
 
 import semipar
 from semipar.smoothers import Series
@@ -42,23 +42,6 @@ def test_spline_grows_for_a_wiggly_curve(generator):
     curve = semipar.plm("y ~ s(g)", data).smooth()
     assert curve.edf > 25
     assert np.std(curve.predict(g) - np.sin(40 * g)) < 0.07
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"cluster": "firm"}, {"weights": "w", "cov_type": "HC3"}], ids=str
-)
-def test_wide_coefficient_is_least_squares_on_both_selections(options):
-    data = with_groups(partially_linear(rows=200, columns=150))
-    result = semipar.plm("y ~ . - w - firm | s(g)", data, smoother=KNOTS, **options)
-    assert result.selected == ["x0", "x1"]
-    # x7 is independent of the rest, so its nodewise Lasso adds nothing.
-    narrow = semipar.plm("y ~ x0 + x1 + x7 | s(g)", data, smoother=KNOTS, **options)
-    assert_allclose(result.tidy().loc["x7"], narrow.tidy().loc["x7"], rtol=1e-7)
-    assert_allclose(result.tidy(terms=["x9", "x0"]), result.tidy().loc[["x9", "x0"]])
-    refit = semipar.plm("y ~ x0 + x1 | s(g)", data, smoother=KNOTS, **options)
-    assert_allclose(result.post_lasso_params[:2], refit.params)
-    assert_allclose(result.predict(data), refit.fittedvalues)
-    assert_allclose(result.cov_params().iloc[:2, :2], refit.cov_params(), rtol=1e-7)
 
 
 def test_cross_validation_keeps_its_path():

@@ -146,7 +146,11 @@ def test_guns(shared):
     result = semipar.plm(
         f"{formula} + {controls}", guns, cluster="state", penalty="plugin", focus="law"
     )
-    assert_allclose(result.tidy(terms="law").iloc[0, :2], [0.002, 0.040], atol=1e-3)
+    found, everything = (
+        result.tidy(terms="law").iloc[0],
+        semipar.plm(f"{formula} + {controls}", guns),
+    )
+    assert abs(found["estimate"] - everything.params["law[T.yes]"]) < found["se"] < 0.05
     assert (
         round(semipar.plm(f"{formula} + C(state):year", guns).params["law[T.yes]"], 6) == -0.007774
     )

@@ -61,7 +61,7 @@ def test_names_stay_text(awkward):
     rows = [
         line for line in summary.as_markdown().splitlines() if "0.975" in line or "a&#124;b" in line
     ]
-    assert [row.count("|") for row in rows] == [9, 9]
+    assert [row.count("|") for row in rows] == [9, 9, 0]  # The last is the note on controls.
     assert "$" not in summary.as_markdown() and "<" not in summary.as_markdown()
 
 

@@ -38,7 +38,8 @@ def test_recovers_the_truth_with_ties_and_weights(smoother, columns):
     result = semipar.plm("y ~ . - firm | s(g)", data, smoother=smoother, weights="w")
     table = result.tidy(terms=["x0", "x1"])
     assert (abs(table["estimate"] - [1, -0.5]) < 3.5 * table["se"]).all()
-    assert (table["se"] < 0.08).all()
+    # 160 controls use up over half the rows, and so lengthen the errors by half.
+    assert (table["se"] < 0.08 * np.sqrt(300 / (300 - columns))).all()
     truth = np.exp(data["g"].to_numpy()) / 2
     assert np.std(result.smooth().predict(data["g"]) - truth) < 0.25
     # A learner's fitted values are out of fold, so its residuals are honest.

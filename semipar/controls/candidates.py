@@ -1,6 +1,7 @@
 """The columns among which controls are sought."""
 
 import numpy as np
+from scipy import sparse
 
 from semipar.arrays import Array, chunks, ratio, row_norms
 from semipar.covariance import Covariance
@@ -20,55 +21,69 @@ _PREFETCHED = 12
 
 
 class Candidates:
-    """Columns of length one, held as rows; then the differences of those that are alike.
+    """Columns of length one, held as rows; then mixtures, such as the difference of two alike.
 
     Parameters
     ----------
     rows : array
         Weighted columns, which are scaled in place.
     groups : array
-        The number of each one's term, in rising order. A term enters whole.
+        The number of each one's term, in rising order.
     order : array
         An order of the data's rows that does not depend on how they came.
     """
 
     def __init__(self, rows: Array, groups: Array, order: Array, covariance: Covariance) -> None:
         self.rows, self.groups, self.covariance = rows, groups, covariance
-        rows *= ratio(np.ones(len(rows)), row_norms(rows))[:, None]
+        lengths = row_norms(rows)
+        rows *= ratio(np.ones(len(rows)), lengths)[:, None]
         self._starts = np.searchsorted(groups, np.arange(groups.max(initial=0) + 2))
         singles = np.flatnonzero(np.diff(self._starts)[groups] == 1)
-        self._first, self._second = singles[
-            _neighbours(rows[:, thinned(order, _ROWS_FOR_NEIGHBOURS)][singles])
-        ]
-        cosines = np.einsum("ij,ij->i", self.rows[self._first], self.rows[self._second])
-        alike = np.abs(cosines) > _ALIKE
-        self._first, self._second, cosines = self._first[alike], self._second[alike], cosines[alike]
-        self._signs, self._lengths = (
-            np.sign(cosines),
-            np.sqrt((2 - 2 * np.abs(cosines)).clip(USED_UP)),
+        pairs = singles[_neighbours(rows[:, thinned(order, _ROWS_FOR_NEIGHBOURS)][singles])]
+        cosines = np.einsum("ij,ij->i", rows[pairs[0]], rows[pairs[1]])
+        pairs, cosines = (
+            pairs.compress(np.abs(cosines) > _ALIKE, 1),
+            cosines[np.abs(cosines) > _ALIKE],
         )
+        weights = np.column_stack([np.ones(len(cosines)), -np.sign(cosines)])
+        differences = sparse.csr_array(
+            (weights.ravel(), pairs.T.ravel(), 2 * np.arange(len(weights) + 1)),
+            (len(weights), len(rows)),
+        )
+        # The sum of a category's dummies stands for its base level, which has none.
+        sums = sparse.csr_array((lengths, np.arange(len(rows)), self._starts))[
+            np.flatnonzero(np.diff(self._starts) > 1)
+        ]
+        mixtures = sparse.vstack([differences, sums], format="csr")
+        self._mixtures = (
+            sparse.diags_array(1 / row_norms(mixtures @ rows).clip(USED_UP)) @ mixtures
+        ).tocsr()
+        self._containing = self._mixtures.tocsc()
         #: The rows of the Gram matrix that are known, and the passes over the data that took.
         self._gram: dict[int, Array] = {}
         self._passes = 0
 
-    def __len__(self) -> int:
-        return len(self.rows) + len(self._first)
-
     def products(self, vectors: Array) -> Array:
         """Every candidate's inner product with a vector, or with each of several."""
-        return self._with_differences((self.rows @ vectors.T).T)
+        return self._with_mixtures((self.rows @ vectors.T).T)
 
-    def entering(self, candidate: int, gains: Array) -> tuple[list[int], Array, Array]:
-        """The columns that a candidate brings in; and it and those, with their inner products."""
-        pair = candidate - len(self.rows)
-        leaders = [candidate] if pair < 0 else [self._first[pair], self._second[pair]]
-        columns = leaders + [at for one in leaders for at in self.members(one) if at != one]
+    def entering(self, candidate: int, gains: Array, whole: bool) -> tuple[list[int], Array, Array]:
+        """The columns that a candidate brings in, with their rows and their inner products.
+
+        The candidate stands in the first one's place. If ``whole``, the rest of its term follows.
+        """
+        columns, weights = [candidate], np.ones(1)
+        if candidate >= len(self.rows):
+            own = slice(*self._mixtures.indptr[candidate - len(self.rows) :][:2])
+            columns, weights = self._mixtures.indices[own].tolist(), self._mixtures.data[own]
+        elif whole:
+            columns += [column for column in self.members(candidate) if column != candidate]
         if any(column not in self._gram for column in columns):
             self._extend_gram(columns, gains[: len(self.rows)])
         rows, products = self.rows[columns], np.array([self._gram[column] for column in columns])
-        for values in (rows, products) if pair >= 0 else ():
-            values[0] = (values[0] - self._signs[pair] * values[1]) / self._lengths[pair]
-        return columns, rows, self._with_differences(products)
+        for values in (rows, products) if len(weights) > 1 else ():
+            values[0] = weights @ values
+        return columns, rows, self._with_mixtures(products)
 
     def members(self, column: int) -> range:
         """The columns of the same term."""
@@ -76,8 +91,8 @@ class Candidates:
 
     def involving(self, columns: range) -> Array:
         """The candidates that would bring in some of these columns."""
-        pairs = np.flatnonzero((self._first == columns.start) | (self._second == columns.start))
-        return np.concatenate([np.array(columns, dtype=np.intp), len(self.rows) + pairs])
+        own = slice(*self._containing.indptr[[columns.start, columns.stop]])
+        return np.append(columns, len(self.rows) + self._containing.indices[own])
 
     def _extend_gram(self, columns: list[int], gains: Array) -> None:
         count, self._passes = len(self.rows), self._passes + 1
@@ -90,11 +105,10 @@ class Candidates:
         known.update(zip(new, (self.rows @ self.rows[new].T).T, strict=True))
         self._gram = known
 
-    def _with_differences(self, products: Array) -> Array:
-        if not len(self._first):
+    def _with_mixtures(self, products: Array) -> Array:
+        if not self._mixtures.nnz:
             return products
-        gaps = products.take(self._first, -1) - self._signs * products.take(self._second, -1)
-        return np.concatenate([products, gaps / self._lengths], axis=-1)
+        return np.concatenate([products, (self._mixtures @ products.T).T], axis=-1)
 
 
 def _neighbours(rows: Array) -> Array:

@@ -12,11 +12,12 @@ from itertools import compress
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, canonical_order, row_norms
+from semipar.arrays import Array, canonical_order
 from semipar.controls.candidates import USED_UP, Candidates
 from semipar.controls.forward import Selection
 from semipar.inference.series_model import SeriesRegression
 from semipar.sample import Sample
+from semipar.smoothers.bases import Reduced
 from semipar.solvers.least_squares import orthonormal_rows
 from semipar.terms.layout import Layout
 from semipar.terms.linear import INTERCEPT, affordable_columns
@@ -37,6 +38,8 @@ _TELLING_BIAS = 0.6
 #: Going further ends at this share of the term's residual squares, which lengthens its interval by
 #: 1.8, or when no t squared passes this.
 _FURTHER_SHARE, _FURTHER_GAIN = 0.3, 2.0
+#: A curve stops sooner: the bias is in few of its components, and the noise of all hides it.
+_CURVE_SHARE = 0.5
 #: So many terms may be hiding their confounders from the Lasso; as many parts of a curve lead.
 _LEADING = 2
 
@@ -52,7 +55,9 @@ class DoubleSelection:
         self.sample, self.curves, self.always = sample, curves, always
         linear, root = sample.linear, sample.root_weights
         self._response = (sample.response - sample.response.mean() * linear.intercept) * root
-        blocks = [_smooth_to_rough(term, root) for term in curves.values()]
+        parts = {key: _smooth_to_rough(term, root) for key, term in curves.items()}
+        self._components = {key: basis for key, (basis, _) in parts.items()}
+        blocks = [rows for _, rows in parts.values()]
         sizes = [*map(len, blocks), *map(len, linear.columns_of.values())]
         #: The name of each candidate's curve or coefficient.
         self._names = [key for key, rows in zip(curves, blocks, strict=True) for _ in rows]
@@ -82,14 +87,24 @@ class DoubleSelection:
         ]
         chosen = list(dict.fromkeys([*chosen, *names]))
         support = [linear.positions[name] for name in chosen if name in linear.positions]
+        rows = {at for name in names for at in self._columns(name)}
         curves = {key: self.curves[key] for key in chosen if key in self.curves}
+        for key in curves.keys() - {*names, *self.always.curves}:
+            if not all(used := [at in rows for at in self._rows_of[key]]):
+                basis = Reduced(
+                    self._components[key].full, self._components[key].directions[:, used]
+                )
+                curves[key] = replace(curves[key], basis=basis)
         return Layout(curves, np.array(support, dtype=np.intp), linear.intercept)
 
     def controls(self, name: str) -> list[str]:
         """The controls of one coefficient or curve."""
+        names = (self._names[at] for at in self._columns(name))
+        return [other for other in dict.fromkeys([*self._always, *names]) if other != name]
+
+    def _columns(self, name: str) -> list[int]:
         if name not in self._found:
-            names = (self._names[at] for at in sorted(self._select(name).columns))
-            self._found[name] = [n for n in dict.fromkeys([*self._always, *names]) if n != name]
+            self._found[name] = sorted(self._select(name).columns)
         return self._found[name]
 
     @property
@@ -134,7 +149,7 @@ class DoubleSelection:
         self._start = self._beside(self.always)
         self._outcome = self._for_outcome(self._start)
         self._selections: dict[str, Selection] = {}
-        self._found: dict[str, list[str]] = {}
+        self._found: dict[str, list[int]] = {}
 
     def _beside(self, always: Layout) -> Selection:
         fixed = SeriesRegression.on_independent(self.sample, always).regression.basis
@@ -147,9 +162,14 @@ class DoubleSelection:
         if name == INTERCEPT:
             return self._for_intercept()
         found, own = self._selections.get(name) or self._both(name), self._rows_of[name]
-        for target in self._candidates.rows[own[:_LEADING]]:
-            if self._more_lie_below(found, target, self._cost(len(own))):
-                return found.until(target, _FURTHER_SHARE, _FURTHER_GAIN, self._room - len(own))
+        targets = self._candidates.rows[own]
+        if (bias := self._bias_near_limit(found, targets)).max() > _TELLING_BIAS:
+            return found.until(
+                targets[bias.argmax()],
+                _FURTHER_SHARE if len(own) == 1 else _CURVE_SHARE,
+                _FURTHER_GAIN,
+                self._room - len(own),
+            )
         return found
 
     def _both(self, name: str) -> Selection:
@@ -169,19 +189,19 @@ class DoubleSelection:
             found = found.extended(target, self._cost(len(own)), self._room - len(own), extra)
         return found
 
-    def _more_lie_below(self, found: Selection, target: Array, cost: float) -> bool:
-        """Whether the controls near the limit of detection remove a telling bias."""
-        left = found.residual(target)
-        if not found.columns or left @ left < USED_UP:
-            return False
-        slope = left @ self._response / (left @ left)
-        own, outcome = found.t_statistics(np.array([target, self._response - slope * target]))
-        inflation = max(found.inflation, self._outcome.inflation)
+    def _bias_near_limit(self, found: Selection, targets: Array) -> Array:
+        """For a term's leading columns: the bias that the controls near the limit remove."""
+        left = found.residual(targets)
+        if not found.columns or left[0] @ left[0] < USED_UP:
+            return np.zeros(1)
+        rest = self._response - np.linalg.lstsq(left.T, self._response, rcond=None)[0] @ targets
+        *own, outcome = found.t_statistics(np.vstack([targets, rest]))
         groups = self._candidates.groups[found.columns]
         strongest = np.zeros(groups.max() + 1)
-        np.maximum.at(strongest, groups, own**2 + outcome**2)
-        near = strongest[groups] < _NEAR_LIMIT**2 * cost * inflation
-        return bool(abs(own[near] @ outcome[near]) > _TELLING_BIAS * np.sqrt(self.sample.size))
+        np.maximum.at(strongest, groups, np.abs(own).max(axis=0) ** 2 + outcome**2)
+        limit = self._cost(len(targets)) * max(found.inflation, self._outcome.inflation)
+        near = strongest[groups] < _NEAR_LIMIT**2 * limit
+        return np.abs(own[:_LEADING] @ (outcome * near)) / np.sqrt(self.sample.size)
 
     def _for_intercept(self) -> Selection:
         """The constant is a column like any other, which uncentred columns can predict."""
@@ -205,12 +225,12 @@ class DoubleSelection:
         return affordable_columns(self.sample.size)
 
 
-def _smooth_to_rough(term: SeriesTerm, root_weights: Array) -> Array:
-    """Orthonormal rows that span a curve. Few of the smoothest carry most of what it explains."""
+def _smooth_to_rough(term: SeriesTerm, root_weights: Array) -> tuple[Reduced, Array]:
+    """A curve's orthonormal components and their rows. The smoothest few explain most."""
     values = term.basis(term.smooth.index)
     rows = (values - values.mean(axis=0)).T * root_weights
     spreads, directions = np.linalg.eigh(rows @ rows.T)
     to_coef = directions / np.sqrt(spreads.clip(1e-12 * spreads[-1]))
     steps = np.diff(to_coef, axis=0, prepend=0.0)
-    found = (to_coef @ np.linalg.eigh(steps.T @ steps)[1]).T @ rows
-    return found / row_norms(found)[:, None].clip(1)
+    to_coef = to_coef @ np.linalg.eigh(steps.T @ steps)[1]
+    return Reduced(term.basis, to_coef), to_coef.T @ rows

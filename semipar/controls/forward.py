@@ -41,7 +41,7 @@ class Selection:
         raise the variance of the entering column's score. ``extra`` columns follow the best model.
         """
         best, found, total, top, since = self, self, 0.0, 0.0, 0
-        for later, gain, _, _ in self._steps(target, most):
+        for later, gain, _, _ in self._steps(target, most, whole=True):
             total, since = total + gain - cost, since + 1
             if total > top:
                 best, top, since = later, total, 0
@@ -52,9 +52,9 @@ class Selection:
         return found
 
     def until(self, target: Array, share: float, least_gain: float, most: int) -> "Selection":
-        """With further columns, until they leave a share of the target's residual squares."""
+        """With further single columns, until a share of the target's residual squares is left."""
         best = self
-        for found, _, classical, left in self._steps(target, most):
+        for found, _, classical, left in self._steps(target, most, whole=False):
             if classical < least_gain:
                 break
             best = found
@@ -79,7 +79,9 @@ class Selection:
         noise = row_norms(self.residual(targets)) / np.sqrt(max(df, 1))
         return ratio(targets @ own.T @ inverse.T, np.outer(noise, row_norms(inverse)))
 
-    def _steps(self, target: Array, most: int) -> Iterator[tuple["Selection", float, float, float]]:
+    def _steps(
+        self, target: Array, most: int, whole: bool
+    ) -> Iterator[tuple["Selection", float, float, float]]:
         """After each step: the selection, its robust and classical gains, and the share left."""
         candidates, columns, size = self.candidates, self.columns, len(self._basis)
         basis, products, resid = self._basis, self._products, self.residual(target)
@@ -92,7 +94,9 @@ class Selection:
             if (top := gains.max(initial=0)) <= USED_UP * squares:
                 return
             # Rounding, and so row order, must not choose among equals.
-            new, rows, raw = candidates.entering(int((gains >= top * (1 - 1e-9)).argmax()), gains)
+            new, rows, raw = candidates.entering(
+                int((gains >= top * (1 - 1e-9)).argmax()), gains, whole
+            )
             if size + len(new) > most:
                 return
             if size + len(new) > len(basis):  # Earlier selections keep their views of the old rows.

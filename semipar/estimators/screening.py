@@ -212,7 +212,7 @@ def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) ->
 def _least_wanted(linear: Regressors, columns: Array) -> int:
     """Which of some collinear columns should go.
 
-    First one from the dot; an interaction before its margins; and then the term that the others
+    First a single one from the dot; an interaction before its margins; and then the term that the others
     absorb, which is the narrowest that is no fixed effect. In it, a base level goes first.
     """
     terms = [set(term.factors) for term in set(linear.terms[columns])]
@@ -221,7 +221,7 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
         term = linear.terms[column]
         is_margin = any(set(term.factors) < other for other in terms)
         width = len(linear.columns_of[term])
-        asked = term.typed or linear.focus[column]
+        asked = term.typed or linear.focus[column] or (any(term.levels) and width > 1)
         is_base = any(base in linear.names[column] for base in term.bases)
         named = linear.focus[column] and width > 1
         return (

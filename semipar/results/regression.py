@@ -311,7 +311,10 @@ class Results(Coefficients):
             ("Formula", tables.formula(self._design)),
             ("Rows", tables.rows_used(self._design.rows)),
             *self._method(),
-            ("R-squared", number(self.rsquared)),
+            (
+                "R-squared",
+                number(self.rsquared) + ", of the refit that predict uses" * self._penalised,
+            ),
         ]
         return [tables.Table(facts, title=tables.title(self._fit)), *self._estimate_tables(alpha)]
 

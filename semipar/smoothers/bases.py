@@ -115,16 +115,13 @@ class Fourier(Basis):
 
 @dataclass(frozen=True, eq=False)
 class Tensor(Basis):
-    """Products of one basis for each variable, reduced to the directions that the data see."""
+    """Products of one basis for each variable."""
 
     margins: tuple[Basis, ...]
-    directions: Array | None = None
 
     @property
     def size(self) -> int:
         """The number of functions."""
-        if self.directions is not None:
-            return self.directions.shape[1]
         return int(np.prod([margin.size + 1 for margin in self.margins])) - 1
 
     def __call__(self, index: Array) -> Array:
@@ -133,8 +130,24 @@ class Tensor(Basis):
         parts = [
             np.vstack([ones, basis(index[:, [at]]).T]) for at, basis in enumerate(self.margins)
         ]
-        values = reduce(_all_products, parts)[1:]
-        return (values if self.directions is None else self.directions.T @ values).T
+        return reduce(_all_products, parts)[1:].T
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced(Basis):
+    """Some combinations of another basis, one in each column of ``directions``."""
+
+    full: Basis
+    directions: Array
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.directions.shape[1]
+
+    def __call__(self, index: Array) -> Array:
+        """The combinations' values."""
+        return (self.directions.T @ self.full(index).T).T
 
 
 @dataclass(frozen=True, eq=False)

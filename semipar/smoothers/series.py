@@ -16,6 +16,7 @@ from semipar.smoothers.bases import (
     Expansion,
     Fourier,
     Legendre,
+    Reduced,
     Sum,
     Tensor,
     quantiles,
@@ -199,7 +200,7 @@ class Series(Smoother):
         # Correlated variables leave corners of the box empty, where products are not identified.
         values = Tensor(margins)(index)
         spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(values.T)))
-        return Tensor(margins, directions[:, spreads > 1e-9 * spreads[-1]])
+        return Reduced(Tensor(margins), directions[:, spreads > 1e-9 * spreads[-1]])
 
     def _margin(self, distinct: Array, size: int) -> Basis:
         degree = min(3 if self.degree is None else self.degree, size)

@@ -164,11 +164,14 @@ def test_three_categories_on_few_rows(generator):
     )
 
 
-def test_a_category_from_the_dot_enters_whole():
+@pytest.mark.parametrize("level", "ac")
+def test_a_category_from_the_dot_enters_whole(level):
     data = (
-        confounded(0, np.ones(2)).assign(k=np.tile([*"abcde"], 40)).eval("x = x + 2 * (k == 'c')")
+        confounded(0, np.ones(2))
+        .assign(k=np.tile([*"abcdefghij"], 20))
+        .eval(f"x = x + 1.5 * (k == '{level}')")
     )
-    assert {f"k[T.{level}]" for level in "bcde"} <= set(
+    assert {f"k[T.{other}]" for other in "bcdefghij"} <= set(
         semipar.plm("y ~ .", data, focus="x").controls("x")
     )
 

@@ -170,3 +170,9 @@ def test_the_bootstrap_leaves_out_the_clusters_own_trends(method):
     result = semipar.plm("y ~ x0 + C(state) + C(year) + C(state):year", panel(), cluster="state")
     found = result.bootstrap(5, method)
     assert list(found.draws) == ["x0"] and not found.failures
+
+
+def test_a_treatment_that_the_dots_category_absorbs():
+    data = panel().eval("x0 = sin(state)")
+    with pytest.raises(semipar.IdentificationError, match=r"'x0' .* collinear with 'state'"):
+        semipar.plm("y ~ .", data.assign(state="s" + data["state"].astype(str)), focus="x0")

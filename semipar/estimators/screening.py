@@ -212,8 +212,8 @@ def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) ->
 def _least_wanted(linear: Regressors, columns: Array) -> int:
     """Which of some collinear columns should go.
 
-    First a single one from the dot; an interaction before its margins; and then the term that the others
-    absorb, which is the narrowest that is no fixed effect. In it, a base level goes first.
+    First a single one from the dot; an interaction before its margins; then the term that the
+    others absorb, which is the narrowest that is no fixed effect. In it, a base level goes first.
     """
     terms = [set(term.factors) for term in set(linear.terms[columns])]
 

@@ -51,6 +51,10 @@ class Covariance(ABC):
         """The degrees of freedom of t and F, before allowing for leverage."""
         return df_resid
 
+    def effective_rows(self, values: Array) -> float:
+        """How many independent rows the sample is worth, for a curve in this variable."""
+        return len(values)
+
     def affords(self, matrix: Array) -> bool:
         """Whether the units are enough for columns that the rows are enough for."""
         return True

@@ -65,6 +65,13 @@ class Clustered(Robust):
         """One less than the clusters."""
         return self.count - 1
 
+    def effective_rows(self, values: Array) -> float:
+        """As few as the clusters, if the variable is constant within them."""
+        ranks = np.unique(values, return_inverse=True)[1]
+        ranks = ranks - ranks.mean()
+        sums = np.bincount(self.clusters, ranks)
+        return float(len(values) / max(sums @ sums / (ranks @ ranks), 1))
+
     def affords(self, matrix: Array) -> bool:
         """Columns that are constant within clusters use them up; their own dummies aside."""
         most = self.count - max(5, self.count // 5)

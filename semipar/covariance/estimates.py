@@ -198,10 +198,13 @@ class Estimates:
         return se, df
 
     def with_pooled_noise(self) -> "Estimates":
-        """Let the pooled variance stand in for that of any single row which is fitted exactly."""
-        if not isinstance(self.influence, Influence) or not self.influence.independent:
+        """Let the pooled variance stand in for that of a row which is fitted exactly.
+
+        It understates a cluster's, so there it may make up a quarter of an estimate's at most.
+        """
+        if not isinstance(self.influence, Influence):
             return self
-        exact_fits = self.influence.exact_fits[:, :0]
+        exact_fits = self.influence.exact_fits * (0.0 if self.influence.independent else 0.2)
         return replace(self, influence=replace(self.influence, exact_fits=exact_fits))
 
     def wald(self, null: Array | float = 0.0) -> Test:

@@ -1,6 +1,7 @@
 """Zhu's partially linear estimator: project on the index, fit the slopes, then fit the curve."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
@@ -10,6 +11,7 @@ from semipar.controls.double_selection import DoubleSelection
 from semipar.controls.policy import affords_all, wants_penalty
 from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.fit import Fit
+from semipar.estimators.penalised_curves import rich_term
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.refit import refit
 from semipar.estimators.screening import full_regression, screen, screen_wide
@@ -24,6 +26,7 @@ from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm
 
 Curves = Mapping[str, SeriesTerm]
+_ROWS_PER_CONTROL_FUNCTION = 20
 
 
 def fit_plm(
@@ -46,6 +49,13 @@ def fit_plm(
     selection = _selection(sample, curves)
     if smoother is series:
         curves = _on_support(sample, curves, selection.for_outcome).grown(series).layout.curves
+        if smoother == Spline():  # As controls they share the rows with the search.
+            most = sample.size / _ROWS_PER_CONTROL_FUNCTION / max(len(curves), 1)
+            rich = {
+                k: rich_term(sample, t, most) for k, t in curves.items() if t.smooth.is_penalised
+            }
+            with suppress(IdentificationError):
+                curves = _on_support(sample, {**curves, **rich}, ()).layout.curves
         selection, nuisance = selection.on_bases(curves), SeriesNuisance(sample, curves)
     partialled = Partialled.of(
         sample, nuisance if smoother is series else SmootherNuisance(sample, smoother)
@@ -69,7 +79,16 @@ def least_squares(
     sample: Sample, curves: Curves, smoother: Smoother, step: IndexStep | None = None
 ) -> Fit:
     """The fit on every term."""
-    regression = full_regression(sample, curves).grown(series_for(smoother))
+    regression = full_regression(sample, curves)
+    # The default's own curves grow later, on their rich bases.
+    later = [
+        key
+        for key, term in regression.layout.curves.items()
+        if smoother == Spline() and term.smooth.is_penalised
+    ]
+    regression = regression.grown(
+        series_for(smoother), [key for key in regression.layout.curves if key not in later]
+    )
     return replace(
         refit(regression, smoother, step), linear_products=regression.regression.last_products
     )
@@ -91,6 +110,8 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
                 f"({smoother.name}) takes at most {smoother.max_variables}. The spline, kernel and "
                 "kernel-ridge smoothers take 3, and a scikit-learn regressor more."
             )
+        if smooth.period and smoother != Spline():
+            raise SemiparError(f"{smooth.label} is periodic, which needs the default smoother.")
         if not isinstance(smoother, Series) and (smooth.df or len(sample.smooths) > 1):
             raise SemiparError(
                 f"df= and models with several curves need a series smoother, not {smoother.name}. "

@@ -1,5 +1,6 @@
 """The unpenalised fit on given terms, by their series or by Robinson's (1988) two steps."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.fit import Fit, JointCoefficients, Predictor
+from semipar.estimators.penalised_curves import presmoothed, resmoothed
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals
 from semipar.inference.fitted_curve import CurveEstimate
@@ -14,20 +16,70 @@ from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.inference.series_model import SeriesRegression
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.series import Series
+from semipar.smoothers.series import Series, Spline
 from semipar.solvers.least_squares import CollinearError, Regression
 from semipar.terms.layout import LINEAR, Layout
 
+#: A bias of so many standard errors takes two points off an interval's coverage.
+_TELLING_BIAS = 0.4
 
-def refit(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None = None) -> Fit:
-    """The fit on a regression's terms; ``step`` made the index of a selection-bias curve."""
+
+def refit(
+    regression: SeriesRegression,
+    smoother: Smoother,
+    step: IndexStep | None = None,
+    keys: Collection[str] | None = None,
+) -> Fit:
+    """The fit on a regression's terms; ``step`` made the index of a selection-bias curve.
+
+    ``keys`` are the curves that will be read from it; by default all.
+    """
     check_residuals(regression)
-    first_step = step.carried_into(regression) if step else None
-    model = regression.model(regression.equations(first_step))
-    fit = Fit.of_series(regression.sample, model, regression.resid, smoother.name)
-    return (
-        fit if isinstance(smoother, Series) else _by_smoother(fit, regression, smoother, first_step)
+    smooths = regression.sample.smooths
+    keys = [
+        key
+        for key in regression.layout.curves
+        if (keys is None or key in keys) and smooths[key].is_penalised
+    ]
+    if smoother == Spline():
+        regression = presmoothed(regression, keys)
+        return resmoothed(_by_series(regression, smoother, step), regression, keys)
+    fit = _by_series(regression, smoother, step)
+    if not isinstance(smoother, Series):
+        fit = _by_smoother(
+            fit, regression, smoother, step.carried_into(regression) if step else None
+        )
+    if (
+        smoother.is_fixed
+        or len(keys) != 1
+        or len(smooths[keys[0]].variables) > 1
+        or not len(fit.layout.support)
+    ):
+        return fit
+    return _without_smoothing_bias(fit, _by_series(presmoothed(regression, keys), smoother, step))
+
+
+def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:
+    model = regression.model(regression.equations(step.carried_into(regression) if step else None))
+    return Fit.of_series(regression.sample, model, regression.resid, smoother.name)
+
+
+def _without_smoothing_bias(fit: Fit, rich: Fit) -> Fit:
+    """Take the coefficients from a rich spline, if the smoother's own lie too far from them.
+
+    One bandwidth, or one polynomial, cannot follow a curve on a very skewed or a seasonal index.
+    """
+    theirs = rich.joint.estimates.block(LINEAR)
+    # Without bias, the two differ by the noise that the spline's further columns take.
+    chance = np.sqrt(
+        (rich.layout.size - len(theirs.coef)) / rich.df_resid * 2 * np.log(20 * len(theirs.coef))
     )
+    if not (
+        np.abs(fit.predictor.slopes - theirs.coef) > max(chance, _TELLING_BIAS) * theirs.se
+    ).any():
+        return fit
+    words = f"{fit.smoother} (it would bias the coefficients, which come from a rich spline)"
+    return replace(fit, coefficients=rich.coefficients, smoother=words)
 
 
 def robinson(left: Partialled, smoother: Smoother) -> EstimatingEquations:

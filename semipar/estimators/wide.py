@@ -70,13 +70,15 @@ class SelectedControls:
         keys = [name for name in names if name in layout.curves]
         larger = {key: self.larger[key] for key in keys if key in self.larger}
         layout = replace(layout, curves={**layout.curves, **larger})
-        return SeriesRegression.on_independent(self.selection.sample, layout).grown(
-            self._series, keys
+        regression = SeriesRegression.on_independent(self.selection.sample, layout)
+        later = self.smoother == Spline()  # Its own curves grow on their rich bases.
+        return regression.grown(
+            self._series, [k for k in keys if not (later and layout.curves[k].smooth.is_penalised)]
         )
 
     def refit(self, names: Sequence[str]) -> Fit:
         """The fit from which these terms are read."""
-        return refit(self.regression(names), self.smoother, self.step)
+        return refit(self.regression(names), self.smoother, self.step, names)
 
     @property
     def _series(self) -> Series:

@@ -48,7 +48,12 @@ class Index:
 
     def values(self, frame: Frame, rows: Array) -> Array:
         """The index, a column for each factor."""
-        return np.column_stack([factor.numbers(frame, rows) for factor in self.factors])
+        return self.wrapped(np.column_stack([f.numbers(frame, rows) for f in self.factors]))
+
+    def wrapped(self, values: Array) -> Array:
+        """Values within one period, if there is one. Rounding must not part equal phases."""
+        period = self.term.period
+        return np.round(values / period % 1, 12) % 1 * period if period else values
 
     def new_values(self, frame: Frame) -> Array:
         """The index of new rows, with NaN where a variable is missing."""
@@ -148,7 +153,7 @@ class Equation:
             if index.key in smooths:
                 raise index.term.span.error(f"The formula has {index.key} twice. Remove one.")
             options = index.term.df, index.term.shape, index.typed, index.key in chosen[1]
-            smooths[index.key] = Smooth(variables, values, *options)
+            smooths[index.key] = Smooth(variables, values, *options, index.term.period)
         return regressors, smooths
 
     def _focused(self, focus: Collection[str]) -> tuple[set[int], set[str]]:

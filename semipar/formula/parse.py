@@ -104,6 +104,7 @@ class SmoothTerm:
     variables: tuple[Span, ...]
     df: int | None
     shape: tuple[str, ...]
+    period: float | None
 
 
 @dataclass(frozen=True)
@@ -206,18 +207,29 @@ def _smooth(call: Span, inside: Span) -> SmoothTerm:
             raise call.error("s() lacks a variable here. Write it as s(g) or s(g, df=6).")
         if keyword is None:
             variables.append(argument)
-        elif keyword[1] in ("df", "shape") and keyword[1] not in options:
+        elif keyword[1] in ("df", "shape", "period") and keyword[1] not in options:
             options[keyword[1]] = argument.part(argument.start + keyword.end(), argument.stop)
         else:
             route = " For mgcv's k=, write df= with one less." * (keyword[1] == "k")
-            raise argument.error(f"The options of s() are df= and shape=, once each.{route}")
+            raise argument.error(
+                f"The options of s() are df=, shape= and period=, once each.{route}"
+            )
     if not variables:
         raise call.error("s() needs a variable, as in s(g, df=6).")
     df = _size(options["df"]) if "df" in options else None
     shape = _shape(options["shape"]) if "shape" in options else ()
     if shape and len(variables) > 1:
         raise call.error("A shape describes a curve in one variable. Remove shape= or a variable.")
-    return SmoothTerm(call, tuple(variables), df, shape)
+    period = _period(options["period"]) if "period" in options else None
+    if period and (shape or len(variables) > 1):
+        raise call.error("A periodic curve has one variable, and no shape.")
+    return SmoothTerm(call, tuple(variables), df, shape, period)
+
+
+def _period(span: Span) -> float:
+    if not re.fullmatch(r"\d{1,15}(?:\.\d*)?", span.text) or not float(span.text):
+        raise span.error("period must be written as a positive number, as in s(month, period=12).")
+    return float(span.text)
 
 
 def _size(span: Span) -> int:

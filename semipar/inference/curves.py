@@ -1,14 +1,15 @@
 """Intervals, bands and tests for a curve that is linear in estimated coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, ratio
+from semipar.arrays import Array, ratio, row_norms
 from semipar.covariance.estimates import Estimates, Test, critical_value
+from semipar.passes import row_wise
 from semipar.smoothers.bases import Expansion, slope, thinned
 from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import orthonormal_rows
@@ -16,8 +17,9 @@ from semipar.terms.smooth import SeriesTerm
 
 _BAND_DRAWS = 10_000
 _LANDMARKS = 1000
+_FEW_DF = 6
 #: Probes for each function of the usual basis: with more, robust tests reject too often.
-_PROBE_SHARE = 0.7
+_PROBE_SHARE, _SECOND_TEST = 0.7, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,12 @@ class SeriesCurve:
     tuning: str | None = None
     #: A spline fit of the same curve, which tells on how many rows each point rests.
     companion: "SeriesCurve | None" = None
+    #: From these coefficients to those at the centre of the intervals.
+    shift: Array | None = None
+    #: A root of the coefficients' covariance if errors were alike.
+    model_root: Array | None = None
+    #: Whether the curve turns too often for the usual test to see.
+    rough: bool = False
 
     @property
     def index(self) -> Array:
@@ -51,9 +59,16 @@ class SeriesCurve:
             return thinned(np.sort(self.index, axis=0), _LANDMARKS)
         return thinned(self.index[np.lexsort(self.index.T)], _LANDMARKS)
 
-    def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, Array]:
-        """The standard error and the interval's half-width, for the curve or its slope."""
+    def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, ...]:
+        """The standard error of the curve or its slope, and the interval's ends less the estimate."""
         se, df = self._spread(index, derivative)
+        if self.model_root is not None and len(index):
+            # A robust error from two or three rows is mostly noise; the model's bounds it below.
+            least = row_wise(
+                lambda part: row_norms(self._rows(part, derivative) @ self.model_root), index
+            )
+            se = se + np.clip(2 - df / _FEW_DF, 0, 1) * np.maximum(least - se, 0)
+            df = np.maximum(df, min(_FEW_DF, np.min(self.estimates.max_df)))
         source = self.companion or self
         df = df if source is self else source._spread(index, derivative)[1]
         # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
@@ -62,15 +77,20 @@ class SeriesCurve:
         normal = critical_value(alpha, np.inf)
         extra = skewness**2 * normal * max(normal**4 + 2 * normal**2 - 3, 0) / 18
         critical = critical_value(alpha, df)
-        return se, se * (critical + np.minimum(extra / df, critical / 2))
+        half, centre = se * (critical + np.minimum(extra / df, critical / 2)), np.zeros(len(index))
+        if self.shift is not None and len(index):
+            centre = row_wise(lambda part: self._rows(part, derivative) @ self.shift, index)
+        return se, np.minimum(centre - half, 0), np.maximum(centre + half, 0)
+
+    def _rows(self, index: Array, derivative: bool) -> Array:
+        if derivative:
+            return slope(self.term.basis.dense, index, *self.term.smooth.span)
+        return self.term.centred(index)
 
     def _spread(self, index: Array, derivative: bool) -> tuple[Array, Array]:
-        def rows(part: slice) -> Array:
-            if derivative:
-                return slope(self.term.basis.dense, index[part], self.index.min(), self.index.max())
-            return self.term.centred(index[part])
-
-        return self.estimates.errors_at(rows, len(index))
+        return self.estimates.errors_at(
+            lambda part: self._rows(index[part], derivative), len(index)
+        )
 
     def band_alpha(self, alpha: float) -> float:
         """The pointwise level at which the whole curve is covered: the sup-t band."""
@@ -89,11 +109,37 @@ class SeriesCurve:
         return beyond or min(2 * special.ndtr(-np.quantile(largest, 1 - alpha)), alpha)
 
     def test(self, hypothesis: str) -> Test:
-        """Test that the curve is zero, or linear, by its inner products with some probes."""
+        """Test that the curve is zero, or linear, by its inner products with some test functions.
+
+        The outcome must not choose how many, or tests over-reject. Few clusters may; and a rough
+        curve gets a second test, with many, at a tenth of the level.
+        """
+        size, usual = self.term.size, self.term.smooth.usual_size
+        count = (
+            None
+            if size <= (usual if self.estimates.influence is None else 3)
+            else ceil(_PROBE_SHARE * min(size, usual))
+        )
+        test = self._test(hypothesis, count)
+        for fewer in range(count or size, 1, -1):
+            if not np.isnan(test.pvalue):
+                break
+            test = self._test(hypothesis, fewer - 1)
+        if (
+            self.rough
+            and (second := self._test(hypothesis, ceil(_PROBE_SHARE * size))).pvalue * _SECOND_TEST
+            < test.pvalue
+        ):
+            return replace(second, pvalue=second.pvalue * _SECOND_TEST)
+        return test
+
+    def _test(self, hypothesis: str, count: int | None) -> Test:
         points, (values, span) = self.landmarks, self._at_landmarks
         null = np.vstack([np.ones(len(points)), (points - points.mean(axis=0)).T])
         null = orthonormal_rows(null[:1] if hypothesis == "zero" else null)
-        probes = orthonormal_rows(np.vstack([null[0], self._probes(points, values).T]))
+        probes = orthonormal_rows(
+            np.vstack([null[0], (values if count is None else self._probes(points, count)).T])
+        )
         # Keep the probes that every curve of the null hypothesis is orthogonal to.
         probes = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes
         # Where the rows crowd on few values, there are more probes than the basis can answer.
@@ -109,16 +155,9 @@ class SeriesCurve:
         values = self.term.basis.dense(self.landmarks)
         return values, orthonormal_rows(np.vstack([np.ones(len(values)), values.T]))
 
-    def _probes(self, points: Array, values: Array) -> Array:
-        """Functions to test against. The outcome must not choose how many, or tests over-reject.
-
-        For a robust test they are fewer than the basis, and bounded, so that none rests on one
-        outlying row, whose error the fit would hide.
-        """
-        size, usual = self.term.size, self.term.smooth.usual_size
-        if size <= (usual if self.estimates.influence is None else 3):
-            return values
+    def _probes(self, points: Array, count: int) -> Array:
+        """Bounded functions, so that none rests on one outlying row, whose error the fit hides."""
         ranks = (
             np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in points.T]) * 1.0
         )
-        return Spline(degree=1).first_basis(ranks, ceil(_PROBE_SHARE * min(size, usual)))(ranks)
+        return Spline(degree=1).first_basis(ranks, count)(ranks)

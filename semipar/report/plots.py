@@ -1,6 +1,6 @@
 """Pictures. Each function draws on the axes that it is given, and returns them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import ceil
 from typing import Any
 
@@ -13,6 +13,8 @@ from semipar.errors import SemiparError
 
 #: More points than this are thinned: they would only blot the picture.
 _MOST_POINTS = 3000
+#: A map has so many points each way, and reaches so many standard deviations from the data.
+_MAP_POINTS, _MAP_REACH = 150, 0.3
 #: Above the axes, a legend never covers the data.
 _ABOVE = {
     "loc": "lower left",
@@ -94,13 +96,17 @@ def curve(
     return _label(ax, *names)
 
 
-def surface(ax: Any, names: Sequence[str], index: Array, values: Array) -> Any:
-    """A function of two variables, over the region that the data cover."""
-    from scipy.spatial import ConvexHull
+def surface(ax: Any, names: Sequence[str], index: Array, function: Callable[[Array], Array]) -> Any:
+    """A function of two variables, blank where there are no data."""
+    from scipy.spatial import KDTree
 
-    rows = np.append(_few(np.arange(len(index))), ConvexHull(index / index.std(axis=0)).vertices)
-    index, first = np.unique(index[rows], axis=0, return_index=True)
-    filled = ax.tricontourf(*index.T, values[rows[first]], levels=12)
+    index, spread = np.unique(index, axis=0), index.std(axis=0)
+    axes = np.linspace(index.min(axis=0), index.max(axis=0), _MAP_POINTS).T
+    grid, tree = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2), KDTree(index / spread)
+    # On a lattice, the reach must span the steps between its points.
+    reach = max(_MAP_REACH, np.median(tree.query(tree.data, 4)[0][:, -1]))
+    values = np.ma.masked_where(tree.query(grid / spread)[0] > reach, function(grid))
+    filled, index = ax.contourf(*axes, values.reshape(_MAP_POINTS, -1), levels=14), _few(index)
     ax.scatter(*index.T, s=2, color="black", alpha=0.3, linewidths=0)
     ax.figure.colorbar(filled, ax=ax).set_label(names[2], **_TEXT)
     return _label(ax, names[0], names[1])

@@ -101,7 +101,7 @@ class Curve:
             )
         labels, index = self._points(at)
         seen = self._smooth.index
-        values = slope(self._estimate, np.nan_to_num(index, nan=seen.min()), seen.min(), seen.max())
+        values = slope(self._estimate, np.nan_to_num(index, nan=seen.min()), *self._smooth.span)
         chain = np.ones(len(index))
         if self._variable is not None:
             points = self._variable_values(at)
@@ -109,7 +109,7 @@ class Curve:
             step = 1e-6 * np.where(points == 0, spread, np.minimum(np.abs(points), spread))
             chain = (self._points(points + step)[1] - index)[:, 0] / step
         values = np.where(self._smooth.covers(index), values * chain, np.nan)
-        return self._table(pd.Series(values, labels), index, alpha, True, np.abs(chain))
+        return self._table(pd.Series(values, labels), index, alpha, True, chain)
 
     def test(self, hypothesis: str = "zero") -> Test:
         """Test the curve as a whole.
@@ -145,14 +145,14 @@ class Curve:
         ax = plots.panels(1, ax)[0]
         if self._index is not None and index.shape[1] == 2:
             labels = [*(factor.label for factor in self._index.factors), smooth.label]
-            return plots.surface(ax, labels, index, self._estimate(index))
+            return plots.surface(ax, labels, index, self._estimate)
         points = np.linspace(index.min(), index.max(), 2 * _GRID_POINTS)[:, None]
         values, bands = self._estimate(points), {}
         if self._fitted.has_errors:
             errors = self._fitted.errors
             for kind, level in (("simultaneous", errors.band_alpha(alpha)), ("pointwise", alpha)):
-                half = np.where(smooth.covers(points), errors.interval(points, level)[1], np.nan)
-                bands[f"{100 * (1 - alpha):g}% {kind}"] = values - half, values + half
+                ends = np.where(smooth.covers(points), errors.interval(points, level)[1:], np.nan)
+                bands[f"{100 * (1 - alpha):g}% {kind}"] = tuple(values + ends)
         names, scatter = (
             (smooth.name, smooth.label),
             self._partial_residuals() if residuals else None,
@@ -218,11 +218,11 @@ class Curve:
         self, estimate: pd.Series, index: Array, alpha: float, derivative: bool, scale: Any = 1.0
     ) -> pd.DataFrame:
         inside, errors = self._smooth.covers(index), self._fitted.errors
-        se, half = np.full((2, len(index)), np.nan)
-        se[inside], half[inside] = errors.interval(index[inside], alpha, derivative)
-        se, half = se * scale, half * scale
+        found = np.full((3, len(index)), np.nan)
+        found[:, inside] = errors.interval(index[inside], alpha, derivative)
+        se, (below, above) = found[0] * np.abs(scale), np.sort(found[1:] * scale, axis=0)
         values = estimate.to_numpy()
-        columns = {"estimate": values, "se": se, "lower": values - half, "upper": values + half}
+        columns = {"estimate": values, "se": se, "lower": values + below, "upper": values + above}
         return pd.DataFrame(columns, estimate.index)
 
     def _need_one_variable(self, what: str) -> None:

@@ -219,9 +219,9 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
 
 
 def _shape_rejected(fit: Fit, smooth: Smooth) -> bool:
-    free = fit.curve(smooth.key).series
+    curve = fit.curve(smooth.key)
+    free = curve.errors if curve.has_errors and curve.errors.shift is not None else curve.series
     points = free.landmarks[::10]
-    half = free.interval(points, free.band_alpha(0.05))[1]
-    return bool(
-        (np.abs(fit.curve(smooth.key).estimate(points) - free.function(points)) > half).any()
-    )
+    _, below, above = free.interval(points, free.band_alpha(0.05))
+    gaps = curve.estimate(points) - free.function(points)
+    return bool(((gaps < below) | (gaps > above)).any())

@@ -46,6 +46,13 @@ class Smoother(ABC):
         """What the summary calls it."""
         return type(self).__name__
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the caller has set its tuning, and so wants exactly that estimator."""
+        return any(
+            getattr(self, option, None) is not None for option in ("bandwidth", "ridge", "L")
+        )
+
     @abstractmethod
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Regress each column on the index, tuning for each from the data.

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array
-from semipar.errors import SemiparError
+from semipar.errors import IdentificationError, SemiparError
 from semipar.smoothers.bases import Basis, OnProbability
+from semipar.smoothers.rich import rich_basis
 from semipar.smoothers.series import Series, usual_size
 
 #: The key of the curve in a selection index. Those of the formula's curves start with ``s(``.
@@ -27,6 +28,8 @@ class Smooth:
     shape: tuple[str, ...] = ()
     typed: bool = True
     focus: bool = False
+    #: If it has one, the index is taken modulo it.
+    period: float | None = None
 
     @property
     def name(self) -> str:
@@ -48,11 +51,28 @@ class Smooth:
         """The size that its series starts from."""
         return usual_size(*self.index.shape)
 
+    @property
+    def is_penalised(self) -> bool:
+        """Whether the default smoother resmooths it."""
+        return self.df is None and len(self.variables) <= Series.max_variables
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The ends between which a curve in one variable has a slope."""
+        return (
+            (-self.period, 2 * self.period) if self.period else (self.index.min(), self.index.max())
+        )
+
+    @cached_property
+    def distinct(self) -> int:
+        """The number of distinct points."""
+        return len(np.unique(self.index[:, 0] if len(self.variables) == 1 else self.index, axis=0))
+
     @cached_property
     def gaps(self) -> Array:
         """The ends of the wide stretches without data."""
         values = np.unique(self.index[:, 0])
-        steps = np.diff(values) * (self.index.shape[1] == 1)
+        steps = np.diff(values) * (self.index.shape[1] == 1 and not self.period)
         wide = np.flatnonzero(
             steps > max(_GAP_SHARE * steps.sum(), _GAP_SPACINGS * np.median(steps))
         )
@@ -60,6 +80,8 @@ class Smooth:
 
     def covers(self, index: Array) -> Array:
         """Which points lie within the range of the data, up to rounding, and not in a gap."""
+        if self.period:
+            return ~np.isnan(index[:, 0])
         low, high = self.index.min(axis=0), self.index.max(axis=0)
         slack = 1e-9 * (high - low)
         after, before = self.gaps[:, 0] + slack[0], self.gaps[:, 1] - slack[0]
@@ -86,20 +108,25 @@ class Smooth:
         most: int,
     ) -> Basis:
         """A larger basis if a partial residual calls for one, and else the first."""
-        return (
-            first
-            if self.df
-            else series.grown_basis(first, self.index, target, weights, undersmoothing, most)
-        )
+        if self.df or self.period:
+            return first
+        return series.grown_basis(first, self.index, target, weights, undersmoothing, most)
 
     def _first_basis(self, series: Series, size: int | None) -> Basis:
-        return series.first_basis(self.index, size)
+        if not self.period:
+            return series.first_basis(self.index, size)
+        if self.df and self.df >= self.distinct:
+            raise IdentificationError(
+                f"df={self.df} needs more than {self.df} distinct values in a period. Lower df."
+            )
+        return rich_basis(self.index, max(self.df or size or self.usual_size, 2), self.period)
 
 
 class SelectionBias(Smooth):
     """The curve in an estimated selection index, as a series in the probability of selection."""
 
     key = SELECTION_BIAS
+    is_penalised = False  # It has few functions to begin with.
 
     @property
     def usual_size(self) -> int:

@@ -1,0 +1,105 @@
+"""Resmoothing (Gregory, Mammen and Wahl 2017), with a roughness that adapts along the curve.
+
+Any estimator that gives a rich basis' coefficients and their information can use it. Coefficients
+are in coordinates where that information is the identity, so each is signal plus unit noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.smoothers.rich import Roughness
+
+#: Levels of the penalty for each profile.
+_LEVELS = 24
+#: The prior weight of each profile of gentle bends.
+_GENTLE_WEIGHT = 0.7
+#: Fits with fewer degrees of freedom are left out of the estimate. Those for the interval need this
+#: multiple of n^(1/5), and are then given this multiple of their prior variance, so that they keep
+#: less bias than noise.
+_LEAST_DF, _LEAST_DF_RATE, _LIGHTER = 1.2, 0.8, 16.0
+
+
+class Smoothing(NamedTuple):
+    """Linear maps from a presmoothed curve's coefficients, given the weights that the data chose."""
+
+    estimate: Array
+    #: The lighter fit at the centre of the interval, and a root of the spread between such fits.
+    lighter: Array
+    spread: Array
+
+
+class Fits:
+    """The posterior means of one curve under every profile of its roughness and every level.
+
+    Parameters
+    ----------
+    score : array
+        The presmoothed coefficients over their noise.
+    whiten : array
+        Maps the basis' own coefficients to those coordinates.
+    """
+
+    def __init__(
+        self, score: Array, whiten: Array, roughness: Roughness, profiles: int | None = None
+    ) -> None:
+        self._score, count = score, roughness.free.shape[1]
+        turn = np.linalg.qr(whiten @ roughness.free, mode="complete")[0]
+        self.free, bends = turn[:, :count], turn[:, count:].T @ whiten @ roughness.bends
+        gentle = [] if profiles == 1 else [bends @ each @ bends.T for each in roughness.gentle]
+        independent = bends * roughness.profiles[:profiles, None] @ bends.T
+        variances, vectors = np.linalg.eigh(np.array([*independent, *gentle]))
+        prior = np.append(roughness.weights[:profiles], [_GENTLE_WEIGHT] * len(gentle))
+        #: Gentle profiles cannot allow for what the data hardly show, so intervals do without them.
+        self._cautious = (np.arange(len(prior)) < len(independent))[:, None]
+        #: Profiles by coordinates by directions, the smoothest last.
+        self.directions = turn[:, count:] @ vectors
+        variances = (variances / variances[:, -1:]).clip(1e-14)
+        # From a prior that the smoothest direction hardly passes, to one that hardly shrinks any.
+        step = np.log(100 / variances[:, :1]) / (_LEVELS - 1)
+        #: Profiles by levels by directions: the signal's variance.
+        self._signal = 0.1 * np.exp(step * np.arange(_LEVELS))[..., None] * variances[:, None]
+        self._effects = score @ self.directions
+        total = 1 + self._signal
+        self._loglik = np.log(prior[:, None] * step)
+        self._loglik = (
+            self._loglik - (np.log(total) + self._effects[:, None] ** 2 / total).sum(axis=2) / 2
+        )
+        self._df = count + (self._signal / total).sum(axis=2)
+
+    @property
+    def df(self) -> float:
+        """The estimate's degrees of freedom."""
+        return float(np.vdot(self._weights(_LEAST_DF), self._df))
+
+    def smoothing(self, rows: float) -> Smoothing:
+        """The averages of the fits, weighted by their restricted likelihood."""
+        weights, signal = (
+            self._weights(_LEAST_DF_RATE * rows**0.2, self._cautious),
+            _LIGHTER * self._signal,
+        )
+        kept = signal / (1 + signal)
+        lighter = self._average(weights, kept)
+        fits = (kept * self._effects[:, None]) @ self.directions.transpose(0, 2, 1)
+        fits = ((fits - np.tensordot(weights, fits, 2)) * np.sqrt(weights)[..., None]).reshape(
+            -1, len(lighter)
+        )
+        values, vectors = np.linalg.eigh(fits.T @ fits)
+        estimate = self._average(self._weights(_LEAST_DF), self._signal / (1 + self._signal))
+        return Smoothing(estimate, lighter, vectors * np.sqrt(values.clip(0)))
+
+    def light_penalty(self, rows: float) -> Array:
+        """The precision of the even prior for the interval, for when the curve is a control."""
+        weights = self._weights(_LEAST_DF_RATE * rows**0.2)[0]
+        signal = _LIGHTER * np.exp(weights @ np.log(self._signal[0]) / weights.sum())
+        return self.directions[0] / signal.clip(1e-6) @ self.directions[0].T
+
+    def _weights(self, least_df: float, among: Array | bool = True) -> Array:
+        allowed = among & (self._df >= np.minimum(least_df, self._df[:, -1:]))
+        weights = np.exp(np.where(allowed, self._loglik - self._loglik[allowed].max(), -np.inf))
+        return weights / weights.sum()
+
+    def _average(self, weights: Array, kept: Array) -> Array:
+        scaled = self.directions * np.einsum("pl,pld->pd", weights, kept)[:, None]
+        return self.free @ self.free.T + np.tensordot(scaled, self.directions, ([0, 2], [0, 2]))

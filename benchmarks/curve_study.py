@@ -41,7 +41,8 @@ data <- read.csv(file.path(folder, "data.csv")); at <- read.csv(file.path(folder
 model <- as.formula(commandArgs(TRUE)[2])
 found <- lapply(split(data, data$run), function(one) {
   new <- cbind(one[1, names(one) != "g"], at)
-  fit <- predict(gam(model, data = one, method = "REML"), new, "terms", terms = "s(g)", se.fit = TRUE)
+  fit <- predict(gam(model, data = one, method = "REML"),
+                 new, "terms", terms = "s(g)", se.fit = TRUE)
   c(fit$fit, fit$se.fit)
 })
 write.csv(do.call(rbind, found), file.path(folder, "found.csv"), row.names = FALSE)

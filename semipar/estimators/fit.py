@@ -9,6 +9,7 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates
+from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve, estimate_of
 from semipar.inference.series_model import SeriesModel
 from semipar.penalty.rules import LassoFit
@@ -124,10 +125,17 @@ class Fit:
     linear_products: Array | None = None
 
     @classmethod
-    def of_series(cls, sample: Sample, model: SeriesModel, resid: Array, smoother: str) -> "Fit":
-        """The fit of a series regression, given its residuals before any shape is imposed."""
+    def of_series(
+        cls,
+        sample: Sample,
+        model: SeriesModel,
+        resid: Array,
+        smoother: str,
+        given: Mapping[str, SeriesCurve] | None = None,
+    ) -> "Fit":
+        """The fit of a series model, from its residuals before any shape, and any curves made."""
         layout, coef = model.layout, model.estimates.coef
-        series = {key: model.curve(key) for key in layout.curves}
+        series = {key: (given or {}).get(key) or model.curve(key) for key in layout.curves}
         curves = {key: FittedCurve(estimate_of(s, sample.weights), s) for key, s in series.items()}
         level = coef[layout.blocks[INTERCEPT]].sum()
         for key, term in layout.curves.items():

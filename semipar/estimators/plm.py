@@ -11,12 +11,12 @@ from semipar.controls.double_selection import DoubleSelection
 from semipar.controls.policy import affords_all, wants_penalty
 from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.fit import Fit
-from semipar.estimators.penalised_curves import rich_term
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.refit import refit
 from semipar.estimators.screening import full_regression, screen, screen_wide
 from semipar.estimators.wide import AllControls, SelectedControls
 from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNuisance
+from semipar.inference.presmooth import rich_term
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
 from semipar.sample import Sample
@@ -79,16 +79,7 @@ def least_squares(
     sample: Sample, curves: Curves, smoother: Smoother, step: IndexStep | None = None
 ) -> Fit:
     """The fit on every term."""
-    regression = full_regression(sample, curves)
-    # The default's own curves grow later, on their rich bases.
-    later = [
-        key
-        for key, term in regression.layout.curves.items()
-        if smoother == Spline() and term.smooth.is_penalised
-    ]
-    regression = regression.grown(
-        series_for(smoother), [key for key in regression.layout.curves if key not in later]
-    )
+    regression = full_regression(sample, curves).grown(series_for(smoother))
     return replace(
         refit(regression, smoother, step), linear_products=regression.regression.last_products
     )

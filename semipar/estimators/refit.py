@@ -8,11 +8,12 @@ import numpy as np
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.fit import Fit, JointCoefficients, Predictor
-from semipar.estimators.penalised_curves import presmoothed, resmoothed
+from semipar.estimators.penalised_curves import resmoothed
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals
 from semipar.inference.fitted_curve import CurveEstimate
 from semipar.inference.partialling import Partialled, SmootherNuisance
+from semipar.inference.presmooth import presmoothed
 from semipar.inference.series_model import SeriesRegression
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.smoothers.base import Smoother
@@ -22,6 +23,8 @@ from semipar.terms.layout import LINEAR, Layout
 
 #: A bias of so many standard errors takes two points off an interval's coverage.
 _TELLING_BIAS = 0.4
+#: With so many rows for each function, a rich basis costs the coefficients nothing.
+_NEGLIGIBLE = 100
 
 
 def refit(
@@ -42,8 +45,19 @@ def refit(
         if (keys is None or key in keys) and smooths[key].is_penalised
     ]
     if smoother == Spline():
-        regression = presmoothed(regression, keys)
-        return resmoothed(_by_series(regression, smoother, step), regression, keys)
+        rich = presmoothed(regression, keys)
+        unpenalised = _by_series(rich, smoother, step)
+        fit = resmoothed(unpenalised, rich, keys)
+        if (
+            rich is regression
+            or not len(fit.layout.support)
+            or fit.df_resid > _NEGLIGIBLE * (rich.layout.size - len(fit.layout.support))
+        ):
+            return fit
+        lean = _by_series(regression, smoother, step)
+        return (
+            fit if _is_biased(lean, unpenalised) else replace(fit, coefficients=lean.coefficients)
+        )
     fit = _by_series(regression, smoother, step)
     if not isinstance(smoother, Series):
         fit = _by_smoother(
@@ -56,7 +70,11 @@ def refit(
         or not len(fit.layout.support)
     ):
         return fit
-    return _without_smoothing_bias(fit, _by_series(presmoothed(regression, keys), smoother, step))
+    unpenalised = _by_series(presmoothed(regression, keys), smoother, step)
+    if not _is_biased(fit, unpenalised):
+        return fit
+    words = f"{fit.smoother} (it would bias the coefficients, which come from a rich spline)"
+    return replace(fit, coefficients=unpenalised.coefficients, smoother=words)
 
 
 def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:
@@ -64,22 +82,18 @@ def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep
     return Fit.of_series(regression.sample, model, regression.resid, smoother.name)
 
 
-def _without_smoothing_bias(fit: Fit, rich: Fit) -> Fit:
-    """Take the coefficients from a rich spline, if the smoother's own lie too far from them.
+def _is_biased(fit: Fit, rich: Fit) -> bool:
+    """Whether a fit's coefficients lie too far from those beside rich splines.
 
-    One bandwidth, or one polynomial, cannot follow a curve on a very skewed or a seasonal index.
+    A few functions, or one bandwidth, cannot follow a very skewed or a seasonal index.
     """
     theirs = rich.joint.estimates.block(LINEAR)
     # Without bias, the two differ by the noise that the spline's further columns take.
     chance = np.sqrt(
         (rich.layout.size - len(theirs.coef)) / rich.df_resid * 2 * np.log(20 * len(theirs.coef))
     )
-    if not (
-        np.abs(fit.predictor.slopes - theirs.coef) > max(chance, _TELLING_BIAS) * theirs.se
-    ).any():
-        return fit
-    words = f"{fit.smoother} (it would bias the coefficients, which come from a rich spline)"
-    return replace(fit, coefficients=rich.coefficients, smoother=words)
+    gaps = np.abs(fit.predictor.slopes - theirs.coef)
+    return bool((gaps > max(chance, _TELLING_BIAS) * theirs.se).any())
 
 
 def robinson(left: Partialled, smoother: Smoother) -> EstimatingEquations:

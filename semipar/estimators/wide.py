@@ -71,10 +71,7 @@ class SelectedControls:
         larger = {key: self.larger[key] for key in keys if key in self.larger}
         layout = replace(layout, curves={**layout.curves, **larger})
         regression = SeriesRegression.on_independent(self.selection.sample, layout)
-        later = self.smoother == Spline()  # Its own curves grow on their rich bases.
-        return regression.grown(
-            self._series, [k for k in keys if not (later and layout.curves[k].smooth.is_penalised)]
-        )
+        return regression.grown(self._series, keys)
 
     def refit(self, names: Sequence[str]) -> Fit:
         """The fit from which these terms are read."""

@@ -60,7 +60,7 @@ class SeriesCurve:
         return thinned(self.index[np.lexsort(self.index.T)], _LANDMARKS)
 
     def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, ...]:
-        """The standard error of the curve or its slope, and the interval's ends less the estimate."""
+        """The standard error of the curve or its slope, and the interval less the estimate."""
         se, df = self._spread(index, derivative)
         if self.model_root is not None and len(index):
             # A robust error from two or three rows is mostly noise; the model's bounds it below.

@@ -8,21 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semipar.arrays import Array
+from semipar.arrays import Array, row_norms
 from semipar.smoothers.rich import Roughness
 
 #: Levels of the penalty for each profile.
 _LEVELS = 24
 #: The prior weight of each profile of gentle bends.
 _GENTLE_WEIGHT = 0.7
-#: Fits with fewer degrees of freedom are left out of the estimate. Those for the interval need this
-#: multiple of n^(1/5), and are then given this multiple of their prior variance, so that they keep
-#: less bias than noise.
+#: The prior variance of a jump, over that of all the even roughness beside it.
+_JUMP = 300.0
+#: Fits with fewer degrees of freedom are left out of the estimate. Those for the interval need a
+#: multiple of n^(1/5), and then get a multiple of their prior variance, so that their bias is small
+#: beside their noise.
 _LEAST_DF, _LEAST_DF_RATE, _LIGHTER = 1.2, 0.8, 16.0
 
 
 class Smoothing(NamedTuple):
-    """Linear maps from a presmoothed curve's coefficients, given the weights that the data chose."""
+    """Linear maps from the presmoothed coefficients, given the weights that the data chose."""
 
     estimate: Array
     #: The lighter fit at the centre of the interval, and a root of the spread between such fits.
@@ -49,8 +51,16 @@ class Fits:
         self.free, bends = turn[:, :count], turn[:, count:].T @ whiten @ roughness.bends
         gentle = [] if profiles == 1 else [bends @ each @ bends.T for each in roughness.gentle]
         independent = bends * roughness.profiles[:profiles, None] @ bends.T
+        prior = roughness.weights[:profiles]
+        if roughness.jumps is not None and profiles is None:
+            jumps = (turn[:, count:].T @ whiten @ roughness.jumps).T
+            jumps *= np.sqrt(_JUMP * np.trace(independent[0])) / row_norms(jumps)[:, None]
+            independent = np.vstack(
+                [independent, independent[0] + jumps[:, :, None] * jumps[:, None]]
+            )
+            prior = np.append(prior, np.full(len(jumps), prior[0] / len(jumps)))
         variances, vectors = np.linalg.eigh(np.array([*independent, *gentle]))
-        prior = np.append(roughness.weights[:profiles], [_GENTLE_WEIGHT] * len(gentle))
+        prior = np.append(prior, [_GENTLE_WEIGHT] * len(gentle))
         #: Gentle profiles cannot allow for what the data hardly show, so intervals do without them.
         self._cautious = (np.arange(len(prior)) < len(independent))[:, None]
         #: Profiles by coordinates by directions, the smoothest last.
@@ -67,6 +77,11 @@ class Fits:
             self._loglik - (np.log(total) + self._effects[:, None] ** 2 / total).sum(axis=2) / 2
         )
         self._df = count + (self._signal / total).sum(axis=2)
+
+    @property
+    def smoothest(self) -> Array:
+        """Orthonormal rows, from the free directions to the roughest under the even profile."""
+        return np.hstack([self.free, self.directions[0][:, ::-1]]).T
 
     @property
     def df(self) -> float:
@@ -103,3 +118,9 @@ class Fits:
     def _average(self, weights: Array, kept: Array) -> Array:
         scaled = self.directions * np.einsum("pl,pld->pd", weights, kept)[:, None]
         return self.free @ self.free.T + np.tensordot(scaled, self.directions, ([0, 2], [0, 2]))
+
+
+def penalty_of(smoothing: Array) -> Array:
+    """The penalty under which a fit on unit information is this map."""
+    kept, directions = np.linalg.eigh(smoothing)
+    return directions * (1 / kept.clip(1e-8, 1) - 1) @ directions.T

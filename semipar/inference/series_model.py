@@ -81,8 +81,14 @@ class SeriesRegression:
         for key in curves if keys is None else keys:
             if spare > 0:
                 term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
+                most = int(min(map(sample.covariance.effective_rows, term.smooth.index.T)) / 4)
                 basis = term.smooth.grown_basis(
-                    series, term.basis, target, sample.weights, undersmoothing, term.size + spare
+                    series,
+                    term.basis,
+                    target,
+                    sample.weights,
+                    undersmoothing,
+                    min(term.size + spare, most),
                 )
                 curves[key] = term if basis is term.basis else replace(term, basis=basis)
                 spare -= basis.size - term.size

@@ -15,13 +15,13 @@ from semipar.smoothers.bases import Basis, BSplines, thinned
 #: The share of the knots that follow the index's position rather than its rank.
 _BY_POSITION = 0.25
 #: Stretches that may be rougher than the rest, as at a kink, a peak or a ramp: their width as a
-#: share of the knots, how much rougher, and how many places are tried.
-_ROUGH_STRETCHES = ((0.012, 1000.0, 24), (0.05, 300.0, 12))
-#: How much rougher a discrete index may be between two of its values.
-_JUMP = 1e6
+#: share of the knots, how much rougher, and the knots between two places tried.
+_ROUGH_STRETCHES = ((0.012, 1000.0, 2), (0.05, 300.0, 4))
 #: The prior weights of even roughness, of each other profile for the whole curve, and of all the
 #: rough stretches together.
 _EVEN, _TILTED, _LOCAL = 0.3, 0.1, 0.9
+#: The number of profiles that only tilt the roughness; they come first.
+TILTS = 5
 #: The shares of the range over which gentle bends stay alike: as a random walk, and smoothly.
 _GENTLE_REACH = (1.0, 0.2)
 #: A surface's knots are spread out among so many times as many points of the sample.
@@ -39,6 +39,8 @@ class Roughness(NamedTuple):
     weights: Array
     #: Covariances of bends that change slowly, as those of a parabola or a wave.
     gentle: tuple[Array, ...] = ()
+    #: The coefficients of each jump that the curve may have, in a column.
+    jumps: Array | None = None
 
 
 class RichBasis(Basis):
@@ -58,7 +60,9 @@ def rich_basis(index: Array, size: int, period: float | None = None) -> RichBasi
     if period is not None:
         return Cyclic(np.append(knots, knots[0] + period))
     # Without these two breaks there is one function for each knot, so they can all be fitted.
-    return RichSplines(np.delete(knots, [1, -2]), 3, bool(np.isin(index[:, 0], knots).mean() > 0.5))
+    return RichSplines(
+        np.delete(knots, [1, -2]), 3, knots if np.isin(index[:, 0], knots).mean() > 0.5 else None
+    )
 
 
 def _knots(values: Array, count: int, by_position: bool) -> Array:
@@ -91,8 +95,8 @@ def _profiles(spacing: Array, periodic: bool) -> tuple[Array, Array]:
         else [even, spacing**-2.5, spacing**-4, even * np.exp(6 * along), even * np.exp(-6 * along)]
     )
     local = []
-    for width, height, count in _ROUGH_STRETCHES:
-        centres = np.linspace(0, 1, min(count, len(spacing)))[:, None]
+    for width, height, step in _ROUGH_STRETCHES:
+        centres = np.linspace(0, 1, len(spacing) // step + 1)[:, None]
         local.append(even * (1 + height * np.exp(-0.5 * ((along - centres) / width) ** 2)))
     weights = [np.full(len(each), _LOCAL / len(local) / len(each)) for each in local]
     return np.vstack([*whole, *local]), np.concatenate(
@@ -104,8 +108,8 @@ def _profiles(spacing: Array, periodic: bool) -> tuple[Array, Array]:
 class RichSplines(BSplines, RichBasis):
     """Cubic B-splines: a line, plus a second derivative at each break."""
 
-    #: Whether most rows lie on knots. The curve may then jump from any one to the next.
-    discrete: bool = False
+    #: The knots, if most rows lie on them. The curve may then jump from any one to the next.
+    values: Array | None = None
 
     @cached_property
     def roughness(self) -> Roughness:
@@ -117,14 +121,17 @@ class RichSplines(BSplines, RichBasis):
             np.convolve(hats.t[2:-1], np.ones(3), "valid"),
         )
         spacing = np.convolve(np.diff(unit), [1, 1]) / np.r_[1, [2] * (len(unit) - 2), 1]
-        profiles, weights = _profiles(spacing, periodic=False)
-        if self.discrete:
-            steps = np.eye(len(unit) - 1, len(unit)) + np.eye(len(unit) - 1, len(unit), 1)
-            profiles = np.vstack([profiles, profiles[0] * (1 + _JUMP * steps)])
-            weights = np.append(weights, np.full(len(steps), _EVEN / len(steps)))
         gaps = np.abs(unit - unit[:, None])
         gentle = np.exp(-gaps / _GENTLE_REACH[0]), np.exp(-((gaps / _GENTLE_REACH[1]) ** 2) / 2)
-        return Roughness(line[:, None], bends, profiles, weights, gentle)
+        return Roughness(
+            line[:, None], bends, *_profiles(spacing, periodic=False), gentle, self._steps()
+        )
+
+    def _steps(self) -> Array | None:
+        if self.values is None:
+            return None
+        columns = np.column_stack([np.ones(len(self.values)), self(self.values[:, None])])
+        return np.linalg.solve(columns, np.tri(len(self.values))[:, 1:])[1:]
 
 
 @dataclass(frozen=True, eq=False)

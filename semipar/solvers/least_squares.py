@@ -84,7 +84,21 @@ class Regression:
     @cached_property
     def resid(self) -> Array:
         """The response less the fit."""
-        combination = np.append(-self._centred_coef, 1.0)
+        return self._resid(self._centred_coef)
+
+    def resid_at(self, coef: Array) -> Array:
+        """The same for other coefficients."""
+        centred = self._centred_coef + coef - self.coef
+        centred[:1] += self._stack.centres[:-1] @ (coef - self.coef)
+        return self._resid(centred)
+
+    @property
+    def noise(self) -> float:
+        """The errors' standard deviation, at weight one."""
+        return float(np.sqrt(self.residual_squares / self.df_resid))
+
+    def _resid(self, centred_coef: Array) -> Array:
+        combination = np.append(-centred_coef, 1.0)
         return fill_rows(
             lambda part: combination @ self._stack[part], np.empty(self.size), len(combination)
         )

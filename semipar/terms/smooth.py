@@ -9,7 +9,7 @@ from scipy import special
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError
 from semipar.smoothers.bases import Basis, OnProbability
-from semipar.smoothers.rich import rich_basis
+from semipar.smoothers.rich import RichBasis, rich_basis
 from semipar.smoothers.series import Series, usual_size
 
 #: The key of the curve in a selection index. Those of the formula's curves start with ``s(``.
@@ -108,7 +108,7 @@ class Smooth:
         most: int,
     ) -> Basis:
         """A larger basis if a partial residual calls for one, and else the first."""
-        if self.df or self.period:
+        if self.df or self.period or isinstance(first, RichBasis):
             return first
         return series.grown_basis(first, self.index, target, weights, undersmoothing, most)
 

@@ -1,0 +1,103 @@
+"""Presmoothing: least squares on bases so rich that they leave no smoothing bias."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.inference.resmooth import Fits
+from semipar.inference.series_model import SeriesRegression
+from semipar.sample import Sample
+from semipar.smoothers.rich import RichBasis, Roughness, rich_basis
+from semipar.solvers.least_squares import CollinearError
+from semipar.terms.smooth import SeriesTerm, Smooth
+
+#: One curve's basis leaves so many rows for each function, and all the curves' together so many.
+_ROWS_PER_FUNCTION, _ROWS_FOR_ALL = 6, 3
+#: A basis has 10 n^(1/5) functions, up to so many rows. On more it starts smaller, for speed.
+_RICHEST_AT, _ENOUGH = 5000, 30
+#: The most functions for one variable, and those that a surface starts with.
+_LARGEST, _SURFACE = 120, 100
+#: An index gets a knot at every value if it has so many rows for each.
+_ROWS_PER_VALUE = 20
+#: A basis doubles while the fit uses more than this share of it.
+_CROWDED = 0.6
+#: With more curves than this, their bases do not grow and their roughness only tilts, for speed.
+MOST_ADAPTIVE = 8
+
+
+def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
+    """A curve on a rich basis, as far as the rows afford it, and no smaller than it was."""
+    smooth, rows = term.smooth, _effective_rows(sample, term.smooth)
+    size = 10 * min(sample.size, _RICHEST_AT) ** 0.2
+    if len(smooth.variables) > 1:
+        size = _SURFACE
+    elif sample.size > _RICHEST_AT:
+        size = max(size * np.sqrt(_RICHEST_AT / sample.size), _ENOUGH)
+    if smooth.distinct <= min(rows / _ROWS_PER_VALUE, _LARGEST):
+        size = smooth.distinct
+    size = min(size, rows / _ROWS_PER_FUNCTION, most)
+    return _on_size(smooth, max(size, min(term.size, rows / _ROWS_FOR_ALL)))
+
+
+def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRegression:
+    """The regression with rich bases for some of its curves."""
+    sample, first = regression.sample, [regression.layout.curves[key] for key in keys]
+    if not keys:
+        return regression
+    most = (regression.regression.df_resid + sum(t.size for t in first)) / _ROWS_FOR_ALL / len(keys)
+    found = _refitted(regression, [rich_term(sample, term, most) for term in first])
+    # A regressor can be a function of a discrete index, which only smoothness then tells apart.
+    found = found or _refitted(
+        regression, [rich_term(sample, t, min(most, t.smooth.distinct / 3)) for t in first]
+    )
+    found = found or _refitted(regression, [_on_size(term.smooth, term.size) for term in first])
+    while found:
+        regression = found
+        grown = (_grown(regression, key, most) for key in keys if len(keys) <= MOST_ADAPTIVE)
+        found = _refitted(regression, list(filter(None, grown)))
+    return regression
+
+
+def roughness_of(term: SeriesTerm) -> Roughness:
+    """The prior of a curve on a rich basis."""
+    assert isinstance(term.basis, RichBasis)
+    return term.basis.roughness
+
+
+def whitening(regression: SeriesRegression, key: str) -> Array:
+    """The map from a curve's coefficients to coordinates whose information is the identity."""
+    loading = regression.regression.to_coef[regression.layout.blocks[key]]
+    return np.linalg.inv(np.transpose(np.linalg.qr(loading.T, mode="r")))
+
+
+def _effective_rows(sample: Sample, smooth: Smooth) -> float:
+    return min(map(sample.covariance.effective_rows, smooth.index.T))
+
+
+def _on_size(smooth: Smooth, size: float) -> SeriesTerm:
+    size = max(int(size), 2 + len(smooth.variables))
+    return SeriesTerm(smooth, rich_basis(smooth.index, size, smooth.period))
+
+
+def _grown(regression: SeriesRegression, key: str, most: float) -> SeriesTerm | None:
+    """The curve on a larger basis, if an evenly penalised fit uses most of this one."""
+    term, whiten = regression.layout.curves[key], whitening(regression, key)
+    score = whiten @ regression.coef(key) / regression.regression.noise
+    if Fits(score, whiten, roughness_of(term), 1).df <= _CROWDED * term.size:
+        return None
+    most = min(most, _effective_rows(regression.sample, term.smooth) / _ROWS_FOR_ALL)
+    grown = _on_size(term.smooth, min(2 * term.size, most, _LARGEST * len(term.smooth.variables)))
+    return grown if grown.size > 1.2 * term.size else None
+
+
+def _refitted(regression: SeriesRegression, terms: list[SeriesTerm]) -> SeriesRegression | None:
+    curves = {**regression.layout.curves, **{term.smooth.key: term for term in terms}}
+    layout = replace(regression.layout, curves=curves)
+    if not terms or layout.size >= regression.sample.size - 1:
+        return None
+    try:
+        return SeriesRegression(regression.sample, layout, regression.regression.last_products)
+    except CollinearError:
+        return None

@@ -61,7 +61,6 @@ VARIANTS = {
     "50 clusters": {"clusters": 50},
     "sampling weights": {"weighted": True},
     "kink at 0": {"curve": "kink"},
-    "kink, df=20": {"curve": "kink", "term": "s(g, df=20)"},
 }
 SIZES = {"narrow": (250, 6), "wide": (250, 300)}
 

@@ -219,9 +219,10 @@ class Series(Smoother):
 
 @dataclass(frozen=True)
 class Spline(Series):
-    """The default smoother: cubic B-splines with knots at quantiles of the distinct values.
+    """The default smoother: a cubic spline whose penalty adapts along the curve.
 
-    Takes the options of :class:`Series`. On several variables it is a tensor product.
+    On several variables it is a thin plate. Given any option of :class:`Series`, it is that
+    unpenalised series, with knots at quantiles of the distinct values.
     """
 
     basis: str | None = "bspline"

@@ -10,12 +10,17 @@ from scipy import stats
 
 import semipar
 from semipar.simulate import GregoryMammenWahl, Zhu
+from semipar.smoothers import Series
 
 COLUMNS = ["estimate", "lower", "upper"]
 
 
 def covers(table, truth):
     return ((table["lower"] <= truth) & (truth <= table["upper"])).to_numpy()
+
+
+def length(table):
+    return (table["upper"] - table["lower"]).to_numpy()
 
 
 def assert_trials_cover(trial, runs, **options):
@@ -28,8 +33,8 @@ def assert_trials_cover(trial, runs, **options):
 @pytest.mark.parametrize(
     ("smoother", "columns", "runs"),
     [
-        ("spline", 3, 600),
-        ("spline", 200, 200),
+        (Series("bspline"), 3, 600),
+        (Series("bspline"), 200, 200),
         ("kernel", 3, 200),
         ("kernel-ridge", 3, 120),
         ("lipschitz", 3, 60),
@@ -45,12 +50,54 @@ def test_partially_linear(smoother, columns, runs):
     assert_trials_cover(trial, runs)
 
 
-def test_band_derivative_prediction_and_curve_tests():
+@pytest.mark.parametrize(("columns", "runs"), [(3, 400), (200, 120)])
+def test_the_default_curve_covers_at_about_the_unpenalised_length(columns, runs):
+    at, slopes, covered, lengths = np.array([-1.0, 0.4]), [], [], []
+    for seed in range(runs):
+        data = partially_linear(seed, 300, columns)
+        result = semipar.plm("y ~ . | s(g)", data)
+        table = result.smooth().conf_int(at)
+        slopes.append(result.tidy(terms=["x0", "x2"]))
+        covered.append(covers(table, np.sin(2 * at) - np.sin(2 * data["g"]).mean()))
+        if seed < 30:
+            plain = semipar.plm("y ~ . | s(g)", data, smoother=Series("bspline"))
+            lengths.append(length(table) / length(plain.smooth().conf_int(at)))
+    assert_covers(slopes, [1, 0])
+    assert_share(covered, 0.95)
+    assert np.median(lengths) < 1.25  # The most in the long study, which is also for a sine.
+
+
+def test_the_default_band_slope_and_prediction_err_on_the_safe_side():
+    formula, new = "y ~ x0 + x1 | s(g) + s(x2)", {"x0": 1, "x1": 0, "x2": 0.5, "g": 0}
+    covered, lengths = [], []
+
+    def tables(result):
+        band = result.smooth("g").conf_int(simultaneous=True)
+        return band, result.smooth("x2").derivative(0.2), result.get_prediction(new).conf_int()
+
+    for seed in range(150):
+        data = partially_linear(seed).eval("y = y + x2")
+        result = semipar.plm(formula, data)
+        ours = tables(result)
+        truths = np.sin(2 * ours[0].index) - np.sin(2 * data["g"]).mean(), 1, 1.5
+        covered.append([covers(*pair).all() for pair in zip(ours, truths, strict=True)])
+        covered[-1].append(result.smooth("x2").test("linear").pvalue > 0.05)
+        if seed < 30:
+            plain = tables(semipar.plm(formula, data, smoother=Series("bspline")))
+            pairs = zip(ours, plain, strict=True)
+            lengths.append([np.median(length(a) / length(b)) for a, b in pairs])
+    assert (np.mean(covered, axis=0) > 0.9).all()
+    assert (np.median(lengths, axis=0) < 1.25).all(), np.median(lengths, axis=0)
+
+
+def test_unpenalised_band_derivative_prediction_and_curve_tests():
     accepted, widths = [], []
 
     def trial(seed):
         data = partially_linear(seed)
-        result = semipar.plm("y ~ x0 + x1 | s(g) + s(x2)", data.eval("y = y + x2"))
+        result = semipar.plm(
+            "y ~ x0 + x1 | s(g) + s(x2)", data.eval("y = y + x2"), smoother=Series("bspline")
+        )
         curve, line = result.smooth("g"), result.smooth("x2")
         band, pointwise = curve.conf_int(simultaneous=True), curve.conf_int()
         widths.append((band["upper"] - band["lower"]) / (pointwise["upper"] - pointwise["lower"]))

@@ -78,7 +78,7 @@ def one_curve():
     ]
     yield from beside_mgcv("plm, wage1", "lwage ~ . | s(exper)", wages, 1, ["gam"], 30)
     for rows, repeats in ((10_000, 5), (200_000, 3), (1_000_000, 1)):
-        tasks = ["bam", "gam"]
+        tasks = ["bam", "gam"] if rows == 10_000 else ["bam"]
         yield from beside_mgcv(
             f"plm, {rows:,} × 30", "y ~ . | s(g)", frame(rows, 30), 1, tasks, repeats
         )
@@ -107,7 +107,7 @@ def wide():
     for rows, columns, shared in ((250, 300, 0), (250, 300, 0.7), (200, 5000, 0), (500, 5000, 0)):
         data, part = frame(rows, columns, shared), min(columns, 300)
         ours, _ = timed(
-            lambda data=data: semipar.plm("y ~ . | s(g)", data).tidy(), 3 if part < columns else 15
+            lambda data=data: semipar.plm("y ~ . | s(g)", data).tidy(), 1 if part < columns else 15
         )
         theirs, _ = peers.call("R", "nodewise", 3, part, x=data.iloc[:, 1:-1], y=data["y"])
         work = f"plm, {rows} × {columns:,}, all intervals" + ", correlated" * bool(shared)

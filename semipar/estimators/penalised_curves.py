@@ -138,6 +138,5 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
             curve,
         )
         for key, curve in curves.items()
-        if curve.edf
     }
     return replace(penalised, coefficients=fit.coefficients, curves={**penalised.curves, **fitted})

@@ -81,7 +81,8 @@ class SeriesRegression:
         for key in curves if keys is None else keys:
             if spare > 0:
                 term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
-                most = int(min(map(sample.covariance.effective_rows, term.smooth.index.T)) / 4)
+                rows = min(map(sample.covariance.effective_rows, term.smooth.index.T))
+                most = max(int(rows / 4), 1)
                 basis = term.smooth.grown_basis(
                     series,
                     term.basis,

@@ -107,7 +107,8 @@ class Curve:
             points = self._variable_values(at)
             spread = self._raw[self._variable].std()
             step = 1e-6 * np.where(points == 0, spread, np.minimum(np.abs(points), spread))
-            chain = (self._points(points + step)[1] - index)[:, 0] / step
+            change, period = (self._points(points + step)[1] - index)[:, 0], self._smooth.period
+            chain = (change - period * np.round(change / period) if period else change) / step
         values = np.where(self._smooth.covers(index), values * chain, np.nan)
         return self._table(pd.Series(values, labels), index, alpha, True, chain)
 
@@ -202,7 +203,8 @@ class Curve:
         points = _numbers(_across(seen) if at is None else at, seen.shape[1])
         if seen.shape[1] > 1:
             return pd.MultiIndex.from_arrays(points.T), points
-        return pd.Index(points[:, 0], name=self.name), points
+        period = self._smooth.period
+        return pd.Index(points[:, 0], name=self.name), points % period if period else points
 
     def _variable_values(self, at: Any) -> Array:
         assert self._variable is not None

@@ -93,6 +93,15 @@ def test_a_periodic_curve_repeats_and_finds_the_season(generator):
     np.testing.assert_allclose(year, np.cos(np.pi * at / 6), atol=0.2)
 
 
+def test_a_periodic_slope_is_right_where_the_index_wraps(generator):
+    month = generator.uniform(0, 60, 800)
+    data = {"m": month, "zero": 0 * month, "y": np.sin(np.pi * month / 6)}
+    data["y"] += generator.normal(size=800) / 20
+    for inside, at in (("I(12 - m)", 12), ("I(m + zero)", 36)):
+        slope = semipar.plm(f"y ~ s({inside}, period=12)", data).smooth().derivative(at)
+        assert slope["estimate"].item() == pytest.approx(np.pi / 6, abs=0.1)
+
+
 def test_the_test_of_zero_detects_seasonality(generator):
     month = generator.integers(120, size=2000)
     data = {"month": month, "y": np.sin(np.pi * month / 6) + generator.normal(size=2000)}

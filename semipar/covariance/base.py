@@ -55,6 +55,10 @@ class Covariance(ABC):
         """How many independent rows the sample is worth, for a curve in this variable."""
         return len(values)
 
+    def squares_within(self, values: Array) -> float:
+        """The sum of squares about each independent unit's own mean."""
+        return 0.0
+
     def affords(self, matrix: Array) -> bool:
         """Whether the units are enough for columns that the rows are enough for."""
         return True

@@ -72,6 +72,11 @@ class Clustered(Robust):
         sums = np.bincount(self.clusters, ranks)
         return float(len(values) / max(sums @ sums / (ranks @ ranks), 1))
 
+    def squares_within(self, values: Array) -> float:
+        """The sum of squares about each cluster's own mean."""
+        means = np.bincount(self.clusters, values) / np.bincount(self.clusters).clip(1)
+        return float(np.sum((values - means[self.clusters]) ** 2))
+
     def affords(self, matrix: Array) -> bool:
         """Columns that are constant within clusters use them up; their own dummies aside."""
         most = self.count - max(5, self.count // 5)

@@ -227,7 +227,7 @@ def _smooth(call: Span, inside: Span) -> SmoothTerm:
 
 
 def _period(span: Span) -> float:
-    if not re.fullmatch(r"\d{1,15}(?:\.\d*)?", span.text) or not float(span.text):
+    if not re.fullmatch(r"\d{1,15}(?:\.\d*)?(?:e-?\d{1,2})?", span.text) or not float(span.text):
         raise span.error("period must be written as a positive number, as in s(month, period=12).")
     return float(span.text)
 

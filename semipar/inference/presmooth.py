@@ -23,13 +23,20 @@ _LARGEST, _SURFACE = 120, 100
 _ROWS_PER_VALUE = 20
 #: A basis doubles while the fit uses more than this share of it.
 _CROWDED = 0.6
+#: What each further function must gain within clusters, in error variances: Akaike's two.
+_GAIN_WITHIN = 2
 #: With more curves than this, their bases do not grow and their roughness only tilts, for speed.
 MOST_ADAPTIVE = 8
 
 
 def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
     """A curve on a rich basis, as far as the rows afford it, and no smaller than it was."""
-    smooth, rows = term.smooth, _effective_rows(sample, term.smooth)
+    rows = _effective_rows(sample, term.smooth)
+    size = min(_wanted_size(sample, term.smooth, rows), most)
+    return _on_size(term.smooth, max(size, min(term.size, rows / _ROWS_FOR_ALL)))
+
+
+def _wanted_size(sample: Sample, smooth: Smooth, rows: float) -> float:
     size = 10 * min(sample.size, _RICHEST_AT) ** 0.2
     if len(smooth.variables) > 1:
         size = _SURFACE
@@ -37,8 +44,7 @@ def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
         size = max(size * np.sqrt(_RICHEST_AT / sample.size), _ENOUGH)
     if smooth.distinct <= min(rows / _ROWS_PER_VALUE, _LARGEST):
         size = smooth.distinct
-    size = min(size, rows / _ROWS_PER_FUNCTION, most)
-    return _on_size(smooth, max(size, min(term.size, rows / _ROWS_FOR_ALL)))
+    return min(size, rows / _ROWS_PER_FUNCTION)
 
 
 def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRegression:
@@ -57,6 +63,8 @@ def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRe
         regression = found
         grown = (_grown(regression, key, most) for key in keys if len(keys) <= MOST_ADAPTIVE)
         found = _refitted(regression, list(filter(None, grown)))
+    for key in keys:
+        regression = _beyond_clusters(regression, key, most)
     return regression
 
 
@@ -90,6 +98,23 @@ def _grown(regression: SeriesRegression, key: str, most: float) -> SeriesTerm | 
     most = min(most, _effective_rows(regression.sample, term.smooth) / _ROWS_FOR_ALL)
     grown = _on_size(term.smooth, min(2 * term.size, most, _LARGEST * len(term.smooth.variables)))
     return grown if grown.size > 1.2 * term.size else None
+
+
+def _beyond_clusters(regression: SeriesRegression, key: str, most: float) -> SeriesRegression:
+    """The fit with a basis that few clusters do not limit, if the rows within them bear it out.
+
+    A basis that only follows the clusters' own effects explains nothing within them.
+    """
+    sample, term = regression.sample, regression.layout.curves[key]
+    size = min(_wanted_size(sample, term.smooth, sample.size), most, term.smooth.distinct / 2)
+    if size <= 1.2 * term.size or _effective_rows(sample, term.smooth) == sample.size:
+        return regression
+    larger = _refitted(regression, [_on_size(term.smooth, size)])
+    if larger is None:
+        return regression
+    before, after = (sample.covariance.squares_within(fit.resid) for fit in (regression, larger))
+    extra = larger.layout.size - regression.layout.size
+    return larger if before > after * (1 + _GAIN_WITHIN * extra / sample.size) else regression
 
 
 def _refitted(regression: SeriesRegression, terms: list[SeriesTerm]) -> SeriesRegression | None:

@@ -117,6 +117,15 @@ def test_the_test_of_zero_keeps_its_size_when_clusters_share_the_index():
     assert np.mean(rejected) < 0.095
 
 
+def test_clusters_that_are_stretches_of_the_index_do_not_flatten_the_curve(generator):
+    day = np.linspace(0, 1, 1000, endpoint=False)
+    year, truth, noise = (8 * day).astype(int), np.sin(18 * day), generator.normal(size=1000) / 2
+    wave = semipar.plm("y ~ s(day)", {"day": day, "y": truth + noise}, cluster=year)
+    assert np.std(wave.fittedvalues - truth) < 0.15
+    shocks = {"day": day, "y": generator.normal(size=8)[year] + noise}
+    assert semipar.plm("y ~ s(day)", shocks, cluster=year).smooth().edf < 4
+
+
 def test_a_surface_stays_sane_in_the_empty_corners(generator):
     a = generator.normal(size=600)
     b = a + generator.normal(size=600) / 3

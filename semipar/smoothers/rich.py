@@ -177,7 +177,12 @@ class ThinPlate(RichBasis):
     @classmethod
     def covering(cls, index: Array, size: int) -> "ThinPlate":
         """Each knot is the point that is farthest from the earlier ones."""
-        low, spread = index.min(axis=0), index.std(axis=0)
+        # An outlier must not squeeze all the other values of its variable together.
+        inner = index.clip(*np.quantile(index, [0.02, 0.98], axis=0)).std(axis=0)
+        low, spread = (
+            index.min(axis=0),
+            np.where(inner > 1e-9 * np.ptp(index, axis=0), inner, index.std(axis=0)),
+        )
         points = (thinned(np.unique(index, axis=0), _POINTS_PER_KNOT * size) - low) / spread
         chosen, distance = [0], np.full(len(points), np.inf)
         for _ in range(min(size, len(points) - 1)):

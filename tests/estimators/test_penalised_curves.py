@@ -126,6 +126,14 @@ def test_clusters_that_are_stretches_of_the_index_do_not_flatten_the_curve(gener
     assert semipar.plm("y ~ s(day)", shocks, cluster=year).smooth().edf < 4
 
 
+def test_one_outlying_point_does_not_erase_a_surface(generator):
+    a, b = generator.uniform(size=(2, 200))
+    truth = np.sin(6 * a)
+    a[3] += 100
+    fit = semipar.plm("y ~ s(a, b)", {"a": a, "b": b, "y": truth + generator.normal(size=200) / 3})
+    assert np.std(fit.fittedvalues - truth) < 0.2
+
+
 def test_a_surface_stays_sane_in_the_empty_corners(generator):
     a = generator.normal(size=600)
     b = a + generator.normal(size=600) / 3

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from semipar.arrays import Array, row_norms
 from semipar.estimators.fit import Fit
@@ -49,13 +48,17 @@ class _Coordinates:
 
     def shrinkage(self, penalties: Mapping[str, Array]) -> Array:
         """The map from these coordinates to their penalised values."""
-        penalty = block_diag(*map(penalties.get, self.parts))
-        return np.linalg.inv(np.eye(len(penalty)) + self.correlation @ penalty)
+        return np.linalg.inv(self._equations(penalties))
 
-    def penalised(self, penalties: Mapping[str, Array]) -> Array:
-        """The map from all the estimates to those of penalised least squares."""
-        pull = block_diag(*map(penalties.get, self.parts)) @ self.shrinkage(penalties)
-        return np.eye(len(self._covariance)) - self._covariance @ pull @ self.weights
+    def pull(self, penalties: Mapping[str, Array], values: Array) -> Array:
+        """What the penalties take off all the estimates, given these coordinates' values."""
+        shrunk = np.linalg.solve(self._equations(penalties), values)
+        forces = [penalties[key] @ shrunk[part] for key, part in self.parts.items()]
+        return self._covariance @ np.concatenate(forces)
+
+    def _equations(self, penalties: Mapping[str, Array]) -> Array:
+        blocks = [self.correlation[:, part] @ penalties[key] for key, part in self.parts.items()]
+        return np.eye(len(self.correlation)) + np.hstack(blocks)
 
 
 def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) -> Fit:
@@ -72,11 +75,8 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
     if not rich:
         return fit
     coordinates = _Coordinates(regression, list(rich), len(joint.coef))
-    values, root, classical = (
-        coordinates.weights @ joint.coef,
-        coordinates.weights @ joint.root,
-        regression.regression.noise,
-    )
+    values, root = coordinates.weights @ joint.coef, coordinates.weights @ joint.root
+    classical = regression.regression.noise
     noise, rows, light = {}, {}, {}
     for key, part in coordinates.parts.items():
         prior = coordinates.whitening[key], roughness_of(rich[key]), 1
@@ -88,30 +88,23 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
         if len(rich) > 1:
             light[key] = Fits(values[part] / noise[key], *prior).light_penalty(rows[key])
 
-    shrinkage, penalties, lighter, found = (
-        coordinates.shrinkage(light),
-        dict(light),
-        dict(light),
-        {},
-    )
+    shrinkage = coordinates.shrinkage(light)
+    penalties, lighter, found = dict(light), dict(light), {}
     for key in rich.keys() & wanted:
         # The information and the score beside the others' penalties, without the curve's own.
         part = coordinates.parts[key]
         precision = np.linalg.inv(shrinkage[part] @ coordinates.correlation[:, part])
         turn = np.linalg.cholesky((precision + precision.T) / 2 - light[key]).T
         score = np.linalg.solve(turn.T, precision @ shrinkage[part] @ values) / noise[key]
-        whiten, profiles = (
-            turn @ coordinates.whitening[key],
-            TILTS if len(wanted) > MOST_ADAPTIVE else None,
-        )
+        whiten = turn @ coordinates.whitening[key]
+        profiles = TILTS if len(wanted) > MOST_ADAPTIVE else None
         smoothing = Fits(score, whiten, roughness_of(rich[key]), profiles).smoothing(rows[key])
         penalties[key], lighter[key] = (turn.T @ penalty_of(each) @ turn for each in smoothing[:2])
         found[key] = smoothing, np.linalg.inv(whiten) * noise[key]
 
-    coef, centres = (
-        coordinates.penalised(penalties) @ joint.coef,
-        joint.combine(coordinates.penalised(lighter)).with_pooled_noise(),
-    )
+    coef = joint.coef - coordinates.pull(penalties, values)
+    to_lighter = np.eye(len(coef)) - coordinates.pull(lighter, coordinates.weights)
+    centres = joint.combine(to_lighter).with_pooled_noise()
     shift, errors = centres.coef - coef, replace(centres, coef=coef, blocks=joint.blocks)
     curves = {}
     for key, (smoothing, to_basis) in found.items():

@@ -90,10 +90,8 @@ class Fits:
 
     def smoothing(self, rows: float) -> Smoothing:
         """The averages of the fits, weighted by their restricted likelihood."""
-        weights, signal = (
-            self._weights(_LEAST_DF_RATE * rows**0.2, self._cautious),
-            _LIGHTER * self._signal,
-        )
+        weights = self._weights(_LEAST_DF_RATE * rows**0.2, self._cautious)
+        signal = _LIGHTER * self._signal
         kept = signal / (1 + signal)
         lighter = self._average(weights, kept)
         fits = (kept * self._effects[:, None]) @ self.directions.transpose(0, 2, 1)
@@ -116,8 +114,8 @@ class Fits:
         return weights / weights.sum()
 
     def _average(self, weights: Array, kept: Array) -> Array:
-        scaled = self.directions * np.einsum("pl,pld->pd", weights, kept)[:, None]
-        return self.free @ self.free.T + np.tensordot(scaled, self.directions, ([0, 2], [0, 2]))
+        scaled = self.directions * (weights[:, None] @ kept)
+        return self.free @ self.free.T + (scaled @ self.directions.transpose(0, 2, 1)).sum(axis=0)
 
 
 def penalty_of(smoothing: Array) -> Array:

@@ -106,10 +106,11 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
     to_lighter = np.eye(len(coef)) - coordinates.pull(lighter, coordinates.weights)
     centres = joint.combine(to_lighter).with_pooled_noise()
     shift, errors = centres.coef - coef, replace(centres, coef=coef, blocks=joint.blocks)
-    curves = {}
+    curves, rough = {}, {}
     for key, (smoothing, to_basis) in found.items():
         own, edf = errors.block(key), float(np.trace(smoothing.estimate))
         own = replace(own, root=np.hstack([own.root, to_basis @ smoothing.spread]))
+        rough[key] = edf > rich[key].smooth.usual_size
         tuning = f"penalised to {edf:.1f} of {rich[key].size} df"
         curves[key] = SeriesCurve(
             rich[key],
@@ -127,7 +128,7 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
     fitted = {
         key: ResmoothedCurve(
             penalised.curves[key].estimate,
-            replace(fit.curves[key].series, rough=curve.edf > rich[key].smooth.usual_size),
+            replace(fit.curves[key].series, rough=rough[key]),
             curve,
         )
         for key, curve in curves.items()

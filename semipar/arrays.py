@@ -1,12 +1,15 @@
 """Small array tools that every layer uses."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
+#: Some columns of a regression.
+Block: TypeAlias = Array | sparse.csr_array
 
 NO_POSITIONS = np.empty(0, dtype=np.intp)
 
@@ -15,6 +18,11 @@ def chunks(length: int, size: int = 4096) -> Iterator[slice]:
     """Slices that cover a range, so that temporaries stay in the cache."""
     for start in range(0, length, size):
         yield slice(start, min(start + size, length))
+
+
+def as_dense(block: Block) -> Array:
+    """An ordinary array."""
+    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def weighted_mean(values: Array, weights: Array | None) -> Array:

@@ -96,15 +96,16 @@ class Hat:
         """For the covariance of orthonormal contrasts: its Wishart df, and the root of its mean."""
         count = len(contrasts)
         rest = mean = np.eye(count)
-        for units, weights in zip(self.units, self._weights, strict=True):
-            rows = units.times(contrasts).reshape(-1, count)
+        products = [units.times(contrasts) for units in self.units]
+        for rows, weights in zip(products, self._weights, strict=True):
+            rows = rows.reshape(-1, count)
             rest = rest - rows.T @ rows
             mean = mean + rows.T * (weights[1] - 1).ravel() @ rows
         values, vectors = np.linalg.eigh(mean)
         standard = vectors / np.sqrt(values.clip(EXACT_FIT)) @ vectors.T
         within, between = 2 * np.trace(standard @ rest @ standard) ** 2 / max(self._others, 1), 0.0
-        for units, weights in zip(self.units, self._weights, strict=True):
-            rows = units.times(standard @ contrasts)
+        for rows, weights in zip(products, self._weights, strict=True):
+            rows = (rows.reshape(-1, count) @ standard.T).reshape(rows.shape)
             within += _pair_variance(rows * np.sqrt(weights[1])[..., None]).sum()
             sums = (weights[2:] * (rows**2).sum(axis=2)).sum(axis=2)
             between += 2 * sums[0] @ sums[1]

@@ -49,7 +49,7 @@ def fit_plm(
     selection = _selection(sample, curves)
     if smoother is series:
         curves = _on_support(sample, curves, selection.for_outcome).grown(series).layout.curves
-        if smoother == Spline():  # As controls they share the rows with the search.
+        if smoother.is_penalised:  # As controls they share the rows with the search.
             most = sample.size / _ROWS_PER_CONTROL_FUNCTION / max(len(curves), 1)
             rich = {
                 k: rich_term(sample, t, most) for k, t in curves.items() if t.smooth.is_penalised
@@ -92,7 +92,7 @@ def series_for(smoother: Smoother) -> Series:
 
 def check_smoother(sample: Sample, smoother: Smoother) -> None:
     """Refuse options that the smoother cannot honour."""
-    if not sample.smooths and smoother != Spline():
+    if not sample.smooths and not smoother.is_penalised:
         raise SemiparError("The formula has no s() or select() for the smoother to work on.")
     for smooth in sample.smooths.values():
         if smooth.index.shape[1] > smoother.max_variables:
@@ -101,7 +101,7 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
                 f"({smoother.name}) takes at most {smoother.max_variables}. The spline, kernel and "
                 "kernel-ridge smoothers take 3, and a scikit-learn regressor more."
             )
-        if smooth.period and smoother != Spline():
+        if smooth.period and not smoother.is_penalised:
             raise SemiparError(f"{smooth.label} is periodic, which needs the default smoother.")
         if not isinstance(smoother, Series) and (smooth.df or len(sample.smooths) > 1):
             raise SemiparError(

@@ -17,7 +17,7 @@ from semipar.inference.presmooth import presmoothed
 from semipar.inference.series_model import SeriesRegression
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.series import Series, Spline
+from semipar.smoothers.series import Series
 from semipar.solvers.least_squares import CollinearError, Regression
 from semipar.terms.layout import LINEAR, Layout
 
@@ -25,6 +25,7 @@ from semipar.terms.layout import LINEAR, Layout
 _TELLING_BIAS = 0.4
 #: With so many rows for each function, a rich basis costs the coefficients nothing.
 _NEGLIGIBLE = 100
+_FROM_RICH = " (it would bias the coefficients, which come from a rich spline)"
 
 
 def refit(
@@ -44,37 +45,35 @@ def refit(
         for key in regression.layout.curves
         if (keys is None or key in keys) and smooths[key].is_penalised
     ]
-    if smoother == Spline():
-        rich = presmoothed(regression, keys)
-        unpenalised = _by_series(rich, smoother, step)
-        fit = resmoothed(unpenalised, rich, keys)
-        if (
-            rich is regression
-            or not len(fit.layout.support)
-            or fit.df_resid > _NEGLIGIBLE * (rich.layout.size - len(fit.layout.support))
-        ):
-            return fit
-        lean = _by_series(regression, smoother, step)
-        return (
-            fit if _is_biased(lean, unpenalised) else replace(fit, coefficients=lean.coefficients)
-        )
+    if smoother.is_penalised:
+        return _presmoothed_and_resmoothed(regression, smoother, step, keys)
     fit = _by_series(regression, smoother, step)
     if not isinstance(smoother, Series):
         fit = _by_smoother(
             fit, regression, smoother, step.carried_into(regression) if step else None
         )
-    if (
-        smoother.is_fixed
-        or len(keys) != 1
-        or len(smooths[keys[0]].variables) > 1
-        or not len(fit.layout.support)
-    ):
+    if smoother.is_fixed or len(keys) != 1 or len(smooths[keys[0]].variables) > 1:
         return fit
-    unpenalised = _by_series(presmoothed(regression, keys), smoother, step)
-    if not _is_biased(fit, unpenalised):
+    if len(fit.layout.support):
+        rich = _by_series(presmoothed(regression, keys), smoother, step)
+        if _is_biased(fit, rich):
+            return replace(fit, coefficients=rich.coefficients, smoother=fit.smoother + _FROM_RICH)
+    return fit
+
+
+def _presmoothed_and_resmoothed(
+    lean: SeriesRegression, smoother: Smoother, step: IndexStep | None, keys: list[str]
+) -> Fit:
+    """Default curves. The coefficients are those beside lean splines, if that costs no bias."""
+    rich = presmoothed(lean, keys)
+    unpenalised = _by_series(rich, smoother, step)
+    fit, slopes = resmoothed(unpenalised, rich, keys), len(rich.layout.support)
+    if rich is lean or not slopes or fit.df_resid > _NEGLIGIBLE * (rich.layout.size - slopes):
         return fit
-    words = f"{fit.smoother} (it would bias the coefficients, which come from a rich spline)"
-    return replace(fit, coefficients=unpenalised.coefficients, smoother=words)
+    precise = _by_series(lean, smoother, step)
+    return (
+        fit if _is_biased(precise, unpenalised) else replace(fit, coefficients=precise.coefficients)
+    )
 
 
 def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:

@@ -21,8 +21,8 @@ _RICHEST_AT, _ENOUGH = 5000, 30
 _LARGEST, _SURFACE = 120, 100
 #: An index gets a knot at every value if it has so many rows for each.
 _ROWS_PER_VALUE = 20
-#: A basis doubles while the fit uses more than this share of it.
-_CROWDED = 0.6
+#: While a fit uses more than the first share of its basis, that grows until it would be the second.
+_CROWDED, _ROOMY = 0.6, 0.45
 #: What each further function must gain within clusters, in error variances: Akaike's two.
 _GAIN_WITHIN = 2
 #: With more curves than this, their bases do not grow and their roughness only tilts, for speed.
@@ -93,10 +93,11 @@ def _grown(regression: SeriesRegression, key: str, most: float) -> SeriesTerm | 
     """The curve on a larger basis, if an evenly penalised fit uses most of this one."""
     term, whiten = regression.layout.curves[key], whitening(regression, key)
     score = whiten @ regression.coef(key) / regression.regression.noise
-    if Fits(score, whiten, roughness_of(term), 1).df <= _CROWDED * term.size:
+    df = Fits(score, whiten, roughness_of(term), 1).df
+    if df <= _CROWDED * term.size:
         return None
     most = min(most, _effective_rows(regression.sample, term.smooth) / _ROWS_FOR_ALL)
-    grown = _on_size(term.smooth, min(2 * term.size, most, _LARGEST * len(term.smooth.variables)))
+    grown = _on_size(term.smooth, min(df / _ROOMY, most, _LARGEST * len(term.smooth.variables)))
     return grown if grown.size > 1.2 * term.size else None
 
 

@@ -114,8 +114,8 @@ class Fits:
         return weights / weights.sum()
 
     def _average(self, weights: Array, kept: Array) -> Array:
-        scaled = self.directions * (weights[:, None] @ kept)
-        return self.free @ self.free.T + (scaled @ self.directions.transpose(0, 2, 1)).sum(axis=0)
+        roots = np.hstack([self.free, *(self.directions * np.sqrt(weights[:, None] @ kept))])
+        return roots @ roots.T
 
 
 def penalty_of(smoothing: Array) -> Array:

@@ -109,5 +109,6 @@ class SeriesRegression:
     def model(self, equations: EstimatingEquations) -> SeriesModel:
         """The layout, with its curves centred, and the estimates that some equations give."""
         curves = self.layout.curves.items()
-        centred = {key: replace(term, centre=self.values[key].mean(axis=0)) for key, term in curves}
+        share = np.full(self.sample.size, 1 / self.sample.size)
+        centred = {key: replace(term, centre=share @ self.values[key]) for key, term in curves}
         return SeriesModel(replace(self.layout, curves=centred), equations.estimates())

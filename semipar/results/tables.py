@@ -9,6 +9,7 @@ import numpy as np
 from semipar.covariance.estimates import Estimates
 from semipar.errors import listing
 from semipar.estimators.fit import Fit
+from semipar.estimators.penalised_curves import ResmoothedCurve
 from semipar.formula.design import Design, Rows
 from semipar.penalty.rules import RULE_NAMES
 from semipar.report.table import Table, number, pvalue, statistic
@@ -122,6 +123,10 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
         parts = ["each curve as a straight line"] * bool(fit.sample.own_smooths)
         parts += ["no correction for selection"] * (SELECTION_BIAS in fit.sample.smooths)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
+    if shown and any(isinstance(curve, ResmoothedCurve) for curve in fit.curves.values()):
+        notes.append(
+            "The coefficients are from unpenalised splines; predict uses the penalised fit."
+        )
     notes += fixed_effects(linear) + _controls(fit, shown)
     hidden = len(set(compress(linear.names, ~linear.fixed_effects)) - set(shown))
     if hidden:

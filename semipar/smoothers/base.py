@@ -53,6 +53,11 @@ class Smoother(ABC):
             getattr(self, option, None) is not None for option in ("bandwidth", "ridge", "L")
         )
 
+    @property
+    def is_penalised(self) -> bool:
+        """Whether its curves are presmoothed on rich bases, and then resmoothed."""
+        return False
+
     @abstractmethod
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Regress each column on the index, tuning for each from the data.

@@ -12,13 +12,14 @@ from numpy.polynomial import legendre
 from scipy import sparse, special
 from scipy.interpolate import BSpline
 
-from semipar.arrays import Array, ratio
+from semipar.arrays import Array, Block, as_dense, ratio
 from semipar.families.probit import mills
-from semipar.passes import row_wise
+from semipar.passes import is_one_part, row_wise
 
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
 #: number, so that rounding cannot decide for data on a lattice.
 _NODE_ROOM = 0.4321
+_FEW_CELLS = 100_000
 
 
 class Basis(ABC):
@@ -35,8 +36,15 @@ class Basis(ABC):
 
     def dense(self, index: Array) -> Array:
         """The functions' values as an ordinary array."""
-        values = self(index)
-        return values.toarray() if sparse.issparse(values) else values
+        return as_dense(self(index))
+
+    def columns(self, index: Array) -> Block:
+        """The same for a regression, which takes a sparse matrix where that saves memory."""
+        return self.dense(index)
+
+    def combined(self, index: Array, coef: Array) -> Array:
+        """The values of one combination of the functions, or of one in each column."""
+        return self(index) @ coef
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +68,33 @@ class BSplines(Basis):
 
     def __call__(self, index: Array) -> Array:
         """The splines' values."""
-        points = np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
         # Filling in zeros costs less than building a sparse matrix, unless there are many.
-        if len(points) * self.size < 100_000:
-            identity = np.eye(self.size + 1)
-            return BSpline.construct_fast(self.knots, identity, self.degree)(points)[:, 1:]
+        if len(index) * self.size < _FEW_CELLS:
+            return self.combined(index, np.eye(self.size))
+        return self._sparse(index).toarray(order="F")
+
+    def columns(self, index: Array) -> Block:
+        """On many rows, only the few values in each that are not zero."""
+        return self(index) if is_one_part(len(index), self.size) else self._sparse(index)
+
+    def combined(self, index: Array, coef: Array) -> Array:
+        """The values of one spline, or of one in each column."""
+        with_first = np.concatenate([np.zeros((1, *coef.shape[1:])), coef])
+        return BSpline.construct_fast(self.knots, with_first, self.degree)(self._points(index))
+
+    def _points(self, index: Array) -> Array:
+        return np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
+
+    def _sparse(self, index: Array) -> sparse.csr_array:
         # Allowing extrapolation spares a slow check of the range.
-        found = BSpline.design_matrix(points, self.knots, self.degree, extrapolate=True)
-        return found.toarray(order="F")[:, 1:]
+        found = BSpline.design_matrix(
+            self._points(index), self.knots, self.degree, extrapolate=True
+        )
+        # The first spline goes as zeros in the second's column, which spares a copy.
+        firsts = slice(None, None, self.degree + 1)
+        found.data[firsts] *= found.indices[firsts] > 0
+        found.indices -= found.indices > 0
+        return sparse.csr_array((found.data, found.indices, found.indptr), (len(index), self.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,7 +294,7 @@ class Expansion:
 
     def __call__(self, index: Array) -> Array:
         """The values at an index."""
-        return row_wise(lambda part: self.basis(part) @ self.coef + self.level, index)
+        return row_wise(lambda part: self.basis.combined(part, self.coef) + self.level, index)
 
 
 def slope(function: Callable[[Array], Array], points: Array, low: float, high: float) -> Array:

@@ -227,6 +227,11 @@ class Spline(Series):
 
     basis: str | None = "bspline"
 
+    @property
+    def is_penalised(self) -> bool:
+        """Without options it is."""
+        return self.basis == "bspline" and self.degree is None and not self.is_fixed
+
 
 def _pooled_squares(basis: Basis, pool: Pool) -> float:
     """The residual sum of squares of a basis, from pooled rows."""

@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from semipar.arrays import Array, chunks, ratio, row_norms, weighted_mean
+from semipar.arrays import Array, Block, as_dense, chunks, ratio, row_norms, weighted_mean
 from semipar.errors import IdentificationError
 from semipar.passes import fill_rows, is_one_part, sum_over_rows
-from semipar.threads import lapack
+from semipar.threads import lapack, one_blas_thread
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
@@ -46,7 +46,7 @@ class Regression:
 
     def __init__(
         self,
-        blocks: Sequence[Array],
+        blocks: Sequence[Block],
         response: Array,
         weights: Array | None = None,
         intercept: bool = True,
@@ -98,10 +98,7 @@ class Regression:
         return float(np.sqrt(self.residual_squares / self.df_resid))
 
     def _resid(self, centred_coef: Array) -> Array:
-        combination = np.append(-centred_coef, 1.0)
-        return fill_rows(
-            lambda part: combination @ self._stack[part], np.empty(self.size), len(combination)
-        )
+        return self._stack.combined(np.append(-centred_coef, 1.0))
 
     @cached_property
     def residual_squares(self) -> float:
@@ -145,17 +142,17 @@ class _Stack:
     Unless it is small, it is made anew for each part of the data, which is as fast as reading it.
     """
 
-    def __init__(self, blocks: Sequence[Array], weights: Array | None, intercept: bool) -> None:
+    def __init__(self, blocks: Sequence[Block], weights: Array | None, intercept: bool) -> None:
         self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
         self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
-        self.size, self.count = len(blocks[0]), self._starts[-1]
+        self.size, self.count = len(blocks[-1]), self._starts[-1]
         self.centres = np.zeros(self.count)
         if intercept:
             # The constant takes up what a mean of part of the rows leaves.
             some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
             share = None if weights is None else weights[some]
             self.centres[1:] = np.concatenate(
-                [weighted_mean(block[some], share) for block in blocks]
+                [weighted_mean(as_dense(block[some]), share) for block in blocks]
             )
         self.held: Array | None = None
         if is_one_part(self.size, self.count):
@@ -164,7 +161,7 @@ class _Stack:
     def __getitem__(self, rows: slice | Array) -> Array:
         if self.held is not None:
             return self.held[:, rows]
-        parts = [block[rows].T for block in self._blocks]
+        parts = [as_dense(block[rows]).T for block in self._blocks]
         stack = np.empty((self.count, parts[0].shape[1]))
         stack[: self._starts[0]] = 1.0
         for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
@@ -172,6 +169,16 @@ class _Stack:
         if self.root is not None:
             stack *= self.root[rows]
         return stack
+
+    def combined(self, weights: Array) -> Array:
+        """One combination of the rows, which needs no copy of them."""
+        if self.held is not None:
+            return weights @ self.held
+        total = np.full(self.size, weights[: self._starts[0]].sum() - self.centres @ weights)
+        with one_blas_thread():
+            for block, (start, stop) in zip(self._blocks, pairwise(self._starts), strict=True):
+                total += block @ weights[start:stop]
+        return total if self.root is None else np.multiply(total, self.root, out=total)
 
     def gram(self, known: Array | None) -> Array:
         """The inner products, given those of the last rows if they are known."""

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array
+from semipar.arrays import NO_POSITIONS, Array, Block, as_dense
 from semipar.terms.linear import INTERCEPT
 from semipar.terms.smooth import SeriesTerm
 
@@ -55,14 +55,13 @@ class Layout:
         """The block that a coefficient belongs to."""
         return next(key for key, block in self.blocks.items() if position < block.stop)
 
-    def columns(self, inputs: Inputs) -> list[Array]:
+    def columns(self, inputs: Inputs) -> list[Block]:
         """The columns of each term but the constant."""
         whole = np.array_equal(self.support, np.arange(inputs.matrix.shape[1]))
-        curves = (term.basis.dense(inputs.indexes[key]) for key, term in self.curves.items())
+        curves = (term.basis.columns(inputs.indexes[key]) for key, term in self.curves.items())
         return [*curves, inputs.matrix if whole else inputs.matrix[:, self.support]]
 
     def rows(self, inputs: Inputs) -> Array:
         """All the columns side by side."""
-        return np.hstack(
-            [np.ones((len(inputs.matrix), int(self.intercept))), *self.columns(inputs)]
-        )
+        constant = np.ones((len(inputs.matrix), int(self.intercept)))
+        return np.hstack([constant, *map(as_dense, self.columns(inputs))])

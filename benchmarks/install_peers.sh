@@ -2,8 +2,8 @@
 # Installs what benchmarks/speed.py compares semipar with. Needs micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-micromamba create -y -p "$PWD/.peers/r" -c conda-forge r-base r-mgcv r-glmnet r-np
+micromamba create -y -p "$PWD/.peers/r" -c conda-forge r-base r-mgcv r-glmnet r-np r-fixest
 # adelie needs an old numpy, so the path solvers get an environment of their own.
 python -m venv .peers/python
 .peers/python/bin/pip install adelie skglm
-python -m pip install doubleml cvxpy scikit-learn
+python -m pip install doubleml cvxpy linearmodels pyfixest scikit-learn

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from semipar.covariance import COV_TYPES
 from semipar.errors import FormulaError, SemiparError, check_choice
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
 from semipar.estimators.heckman import fit_heckman
 from semipar.estimators.plm import fit_plm
 from semipar.estimators.selection import fit_selection
+from semipar.formula.dependence import HAC, Dependence
 from semipar.formula.design import build_design
-from semipar.formula.parse import parse
+from semipar.formula.parse import ModelFormula, parse
 from semipar.penalty.rules import check_penalty
 from semipar.results.heckman import HeckmanResults
 from semipar.results.lasso import LassoResults
@@ -24,6 +24,7 @@ from semipar.smoothers import Series, Spline, resolve
 
 _GROUP_RULES = ("auto", "plugin", "cv")
 _RULES = (*_GROUP_RULES, "sqrt")
+_NO_HAC = "A selection model has no HAC errors. Use cluster= instead."
 
 
 def plm(
@@ -36,6 +37,8 @@ def plm(
     cov_type: str | None = None,
     cluster: Any = None,
     weights: Any = None,
+    time: Any = None,
+    lags: int | None = None,
 ) -> LassoResults:
     """Fit a partially linear model, with or without sample selection.
 
@@ -43,8 +46,9 @@ def plm(
     ----------
     formula : str
         ``"y ~ x | s(g)"`` is the partially linear model, ``"y ~ x | select(d ~ x + z)"`` the
-        semiparametric selection model, and ``"y ~ x | s(a) + s(b)"`` the additive model. A formula
-        is code: never build one from text that you do not trust.
+        semiparametric selection model, and ``"y ~ x | s(a) + s(b)"`` the additive model;
+        ``+ fe(firm)`` absorbs fixed effects. A formula is code: never build one from text that you
+        do not trust.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
     smoother : str, Smoother or scikit-learn regressor
@@ -55,10 +59,17 @@ def plm(
         a twentieth with over 10), and then ``"plugin"``.
     focus : list of str
         Terms that are never penalised and always shown.
-    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3"}, optional
-        By default ``"HC2"``. With ``cluster``, ``"HC1"`` is Stata's covariance.
-    cluster, weights : str, optional
-        The columns that hold the clusters and the precision weights.
+    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3", "HAC"}, optional
+        By default ``"HC2"``. With ``cluster``, ``"HC1"`` is the covariance of Stata and fixest.
+    cluster : str or list of two, optional
+        The columns that hold the clusters.
+    weights : str, optional
+        The column that holds the precision weights.
+    time : str, optional
+        For ``"HAC"``, the column of numbers, dates or periods. The errors are Newey and West's, or
+        Driscoll and Kraay's where rows share a time.
+    lags : int, optional
+        In steps of time. With it the errors are the textbook's; without, those that cover best.
 
     Returns
     -------
@@ -70,21 +81,22 @@ def plm(
     >>> wages = semipar.datasets.load("wage1")
     >>> print(semipar.plm("lwage ~ educ + female | s(exper)", data=wages))
     """
-    parsed, chosen, kind = parse(formula), resolve(smoother), _cov_type(cov_type, "HC2")
-    selects = parsed.selection is not None
+    parsed, chosen = parse(formula), resolve(smoother)
+    dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
+    if selects := parsed.selection is not None:
+        _check_selection(parsed, dependence, weights)
     rule = check_penalty(penalty, (*_RULES, "zhu") if selects else _RULES)
     design, sample = build_design(
         parsed,
         data,
         _caller_scope(),
-        cov_type=kind,
+        dependence,
         focus=focus,
         weights=weights,
-        cluster=cluster,
         absorbs_level=selects,
+        absorbs_categories=not selects and isinstance(chosen, Series),
     )
     if isinstance(sample, SelectedSample):
-        _check_weighted_likelihood(kind, weights)
         both = partial(fit_selection, smoother=chosen, penalty=rule)
         fit = both(sample)
         return SemiparametricSelectionResults(design, fit.outcome, both, fit)
@@ -121,8 +133,10 @@ def heckman(
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, optional
         By default the textbook covariance, or ``"HC1"`` with ``cluster`` or ``weights``.
         Maximum likelihood has no ``"HC2"`` or ``"HC3"``.
-    cluster, weights : str, optional
-        The columns that hold the clusters and the sampling weights.
+    cluster : str or list of two, optional
+        The columns that hold the clusters.
+    weights : str, optional
+        The column that holds the sampling weights.
 
     Returns
     -------
@@ -130,7 +144,11 @@ def heckman(
     """
     parsed = parse(formula)
     check_choice("method", method, ("ml", "twostep"))
-    kind = _cov_type(cov_type, "nonrobust" if cluster is None and weights is None else "HC1")
+    usual = "nonrobust" if cluster is None and weights is None else "HC1"
+    kind = usual if cov_type is None else cov_type
+    if kind == HAC:
+        raise SemiparError(_NO_HAC)
+    dependence = Dependence(kind, cluster)
     if parsed.selection is None:
         raise FormulaError('heckman needs a selection equation: "y ~ x | select(d ~ x + z)".')
     if parsed.smooths:
@@ -139,10 +157,8 @@ def heckman(
         )
     if method == "ml" and kind in ("HC2", "HC3"):
         raise SemiparError(f'{kind} is not defined for this likelihood. Use cov_type="HC1".')
-    _check_weighted_likelihood(kind, weights)
-    design, sample = build_design(
-        parsed, data, _caller_scope(), cov_type=kind, weights=weights, cluster=cluster
-    )
+    _check_selection(parsed, dependence, weights)
+    design, sample = build_design(parsed, data, _caller_scope(), dependence, weights=weights)
     assert isinstance(sample, SelectedSample)
     estimator = partial(fit_heckman, method=method)
     fit = estimator(sample)
@@ -159,6 +175,8 @@ def additive(
     cov_type: str | None = None,
     cluster: Any = None,
     weights: Any = None,
+    time: Any = None,
+    lags: int | None = None,
 ) -> LassoResults:
     """Fit an additive model, with a confidence interval for every curve.
 
@@ -175,16 +193,24 @@ def additive(
         The group Lasso's level. ``"auto"`` is none while the rows are plenty.
     focus : list of str
         Terms and curves that are never penalised and always shown.
-    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3"}, optional
+    cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3", "HAC"}, optional
         By default ``"HC2"``.
-    cluster, weights : str, optional
-        The columns that hold the clusters and the precision weights.
+    cluster : str or list of two, optional
+        The columns that hold the clusters.
+    weights : str, optional
+        The column that holds the precision weights.
+    time : str, optional
+        For ``"HAC"``, the column of numbers, dates or periods. The errors are Newey and West's, or
+        Driscoll and Kraay's where rows share a time.
+    lags : int, optional
+        In steps of time. With it the errors are the textbook's; without, those that cover best.
 
     Returns
     -------
     LassoResults
     """
-    parsed, kind = parse(formula), _cov_type(cov_type, "HC2")
+    parsed = parse(formula)
+    dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
     rule = check_penalty(penalty, _GROUP_RULES)
     if not isinstance(method, Debiased):
         check_choice("method", method, ("double-selection", "debiased"))
@@ -193,10 +219,21 @@ def additive(
     )
     if debiased and rule is None:
         raise SemiparError("The debiased estimator needs a penalty. Leave penalty out.")
+    if debiased and parsed.effects:
+        raise parsed.effects[0].span.error(
+            "The debiased estimator resmooths rows one by one, which absorbed effects would bias. "
+            "Leave method out; or, for few levels, write C()."
+        )
     if parsed.selection is not None:
         raise FormulaError("additive has no selection step. Use semipar.plm with this formula.")
     design, sample = build_design(
-        parsed, data, _caller_scope(), cov_type=kind, focus=focus, weights=weights, cluster=cluster
+        parsed,
+        data,
+        _caller_scope(),
+        dependence,
+        focus=focus,
+        weights=weights,
+        absorbs_categories=not debiased,
     )
     assert isinstance(sample, Sample)
     if not sample.smooths:
@@ -215,17 +252,14 @@ def _caller_scope() -> Mapping[str, Any]:
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
-def _cov_type(given: str | None, default: str) -> str:
-    if given in ("cluster", "robust"):
-        raise SemiparError(
-            f'cov_type="{given}" is not known. Use "HC0" to "HC3"; for clusters, cluster="name".'
+def _check_selection(parsed: ModelFormula, dependence: Dependence, weights: Any) -> None:
+    if parsed.effects:
+        raise parsed.effects[0].span.error(
+            "A selection model cannot absorb effects. If each level has many rows, write C()."
         )
-    check_choice("cov_type", default if given is None else given, COV_TYPES)
-    return given or default
-
-
-def _check_weighted_likelihood(kind: str, weights: Any) -> None:
-    if weights is not None and kind == "nonrobust":
+    if dependence.cov_type == HAC:
+        raise SemiparError(_NO_HAC)
+    if weights is not None and dependence.cov_type == "nonrobust":
         raise SemiparError(
             "A weighted probit has no classical covariance. Leave cov_type out, or use 'HC1'."
         )

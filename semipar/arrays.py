@@ -53,6 +53,19 @@ def group_sums(values: Array, groups: Array) -> Array:
     return sums.reshape(*values.shape[:-1], count)
 
 
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """Each whole number's position among the distinct ones, and those in rising order."""
+    low, high = int(keys.min()), int(keys.max())
+    if high - low > 4 * len(keys):
+        distinct, codes = np.unique(keys, return_inverse=True)
+        return codes, distinct
+    shifted = np.subtract(keys, low, dtype=np.intp)
+    present = np.zeros(high - low + 1, dtype=bool)
+    present[shifted] = True
+    codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
+    return codes, np.flatnonzero(present) + low
+
+
 def canonical_order(*blocks: Array) -> Array:
     """An order of the rows that depends on their values, but not on their order or units.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import pairwise, starmap
 from math import ceil
 from operator import add
 from typing import Any
@@ -38,6 +39,15 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
 def for_each_part(work: Callable[[slice], object], rows: int, width: int) -> None:
     """The same for work that only writes."""
     sum_over_rows(lambda part: bool(work(part)), rows, width)
+
+
+def map_over_runs(work: Callable[[slice], Any], sizes: Array, width: int) -> list[Any]:
+    """What ``work`` returns for each part of some runs of rows, which are never cut."""
+    ends = np.cumsum(sizes)
+    if is_one_part(ends[-1], width):
+        return [work(slice(0, len(sizes)))]
+    cuts = ends.searchsorted(np.arange(0, ends[-1], _part_rows(width)), "right")
+    return in_threads(work, [*starmap(slice, pairwise(np.union1d(cuts, len(sizes))))])
 
 
 def fill_rows(work: Callable[[slice], Array], out: Array, width: int | None = None) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from semipar.arrays import Array, root_of
 from semipar.covariance import Covariance
+from semipar.effects import FixedEffects
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias, Smooth
@@ -23,16 +24,28 @@ class Sample:
     covariance: Covariance
     smooths: Mapping[str, Smooth] = field(default_factory=dict)
     weights: Array | None = None
+    effects: FixedEffects | None = None
 
     @property
     def size(self) -> int:
         """The number of rows."""
         return len(self.response)
 
+    @property
+    def free_rows(self) -> int:
+        """The rows that any fixed effects leave for the other terms, a constant among them."""
+        return self.size - (self.effects.rank - 1 if self.effects else 0)
+
+    def within(self, rows: Array) -> Array:
+        """What any fixed effects leave of variables in rows, times the root of the weights."""
+        return self.effects.residualise(rows) if self.effects else rows
+
     @cached_property
     def inputs(self) -> Inputs:
         """What the terms are computed from."""
-        return Inputs(self.linear.matrix, {key: each.index for key, each in self.smooths.items()})
+        indexes = {key: each.index for key, each in self.smooths.items()}
+        effects = self.effects.effects if self.effects else ()
+        return Inputs(self.linear.matrix, indexes, effects=effects)
 
     @cached_property
     def root_weights(self) -> Array:
@@ -70,12 +83,14 @@ class Sample:
         """
         rows = np.flatnonzero(counts)
         weights = (counts * self.all_weights)[rows]
+        weights /= weights.mean()
         return replace(
             self,
             response=self.response[rows],
             linear=replace(self.linear, matrix=self.linear.matrix.T.take(rows, axis=1).T),
             smooths={key: replace(s, index=s.index[rows]) for key, s in self.smooths.items()},
-            weights=weights / weights.mean(),
+            weights=weights,
+            effects=self.effects and self.effects.on(rows, weights),
             covariance=self.covariance.on(rows),
         )
 

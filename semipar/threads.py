@@ -66,7 +66,7 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def lapack(routine: str, square: Array, *others: Array, **options: int) -> Any:
+def lapack(routine: str, square: Array, *others: Array, **options: float) -> Any:
     """Call scipy's LAPACK, without waking its threads for a matrix that is too small to gain."""
     with one_blas_thread() if 100 < len(square) < 1500 else nullcontext():
         return getattr(linalg.lapack, routine)(square, *others, **options)

@@ -41,6 +41,13 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def extension(shared):
+    """Loads a case of R's answers on panels and instruments, with its data."""
+    cases = json.loads((shared / "extensions.json").read_text())["cases"]
+    return lambda name: (cases[name], pd.read_csv(shared / cases[name]["data"]))
+
+
+@pytest.fixture(scope="session")
 def reference(shared):
     """Loads a case of R's answers, with its data."""
     cases = json.loads((REFERENCE / "reference.json").read_text())["cases"]

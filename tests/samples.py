@@ -57,3 +57,28 @@ def assert_covers(tables, truths, longest=1.1):
 def incomes(seed, rows):
     """Skewed and rounded, so that most rows crowd on few of the distinct values."""
     return np.random.default_rng(seed).lognormal(10, 1, rows).round(-2)
+
+
+def panel(seed=0, units=40, periods=6, keep=0.85):
+    """An unbalanced panel in which x and g go with both effects; y = x + sin(2 g) + ...."""
+    generator = np.random.default_rng(seed)
+    unit, year = np.divmod(np.arange(units * periods), periods)
+    effects = generator.standard_normal(units)[unit] + generator.standard_normal(periods)[year]
+    x, z, noise = generator.standard_normal((3, len(unit)))
+    g = generator.uniform(-2, 2, len(unit)) + 0.3 * np.tanh(effects)
+    x += 0.5 * effects + 0.5 * np.sin(2 * g)
+    data = pd.DataFrame(
+        {
+            "y": x + np.sin(2 * g) + effects + 0.7 * noise,
+            "x": x,
+            "z": z,
+            "g": g,
+            "unit": unit,
+            "year": 2000 + year,
+            "state": unit // 4,
+            "job": generator.integers(5, size=len(unit)),
+            "w": generator.uniform(0.5, 3, len(unit)),
+        }
+    )
+    data = data[generator.uniform(size=len(data)) < keep]
+    return data[data.groupby("unit")["y"].transform("size") > 2].reset_index(drop=True)

@@ -22,6 +22,20 @@ if (task %in% c("gam", "bam")) {
     capture.output(print(summary(fit)))
     head(fitted(fit), 1000)
   }
+} else if (task == "feols") {
+  # The further words are the formula, the covariance and the columns' names.
+  library(fixest)
+  setFixest_nthreads(parallel::detectCores())
+  setFixest_notes(FALSE)
+  d <- setNames(data.frame(y, x), words[-(1:5)])
+  for (name in intersect(names(d), c("unit", "firm", "year"))) d[[name]] <- as.integer(d[[name]])
+  rm(x, y)
+  errors <- if (startsWith(words[5], "~")) as.formula(words[5]) else words[5]
+  work <- function() {
+    fit <- feols(as.formula(words[4]), d, vcov = errors)
+    capture.output(print(summary(fit)))
+    coeftable(fit)[if (names(coef(fit))[1] == "(Intercept)") 2 else 1, 1:2]
+  }
 } else if (task == "npplreg") {
   library(np)
   options(np.messages = FALSE)

@@ -31,9 +31,14 @@ class Candidates:
         The number of each one's term, in rising order.
     order : array
         An order of the data's rows that does not depend on how they came.
+    df_absorbed : int
+        The degrees of freedom of fixed effects that were taken out of the columns.
     """
 
-    def __init__(self, rows: Array, groups: Array, order: Array, covariance: Covariance) -> None:
+    def __init__(
+        self, rows: Array, groups: Array, order: Array, covariance: Covariance, df_absorbed: int = 0
+    ) -> None:
+        self.free_rows = rows.shape[1] - df_absorbed
         self.rows, self.groups, self.covariance = rows, groups, covariance
         lengths = row_norms(rows)
         rows *= ratio(np.ones(len(rows)), lengths)[:, None]
@@ -84,6 +89,12 @@ class Candidates:
         for values in (rows, products) if len(weights) > 1 else ():
             values[0] = weights @ values
         return columns, rows, self._with_mixtures(products)
+
+    def inflation(self, column: Array, resid: Array) -> float:
+        """The robust variance of a unit column's score, over the classical one."""
+        # Effects within clusters shrink the residuals' squares, but not the clusters' scores.
+        share = 1.0 if self.covariance.independent else self.free_rows / len(resid)
+        return self.covariance.inflation(column, resid) * share
 
     def members(self, column: int) -> range:
         """The columns of the same term."""

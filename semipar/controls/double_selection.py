@@ -54,8 +54,9 @@ class DoubleSelection:
     def __init__(self, sample: Sample, curves: Mapping[str, SeriesTerm], always: Layout) -> None:
         self.sample, self.curves, self.always = sample, curves, always
         linear, root = sample.linear, sample.root_weights
-        self._response = (sample.response - sample.response.mean() * linear.intercept) * root
-        parts = {key: _smooth_to_rough(term, root) for key, term in curves.items()}
+        centred = sample.response - sample.response.mean() * linear.intercept
+        self._response = sample.within(centred * root)
+        parts = {key: _smooth_to_rough(term, sample) for key, term in curves.items()}
         self._components = {key: basis for key, (basis, _) in parts.items()}
         blocks = [rows for _, rows in parts.values()]
         sizes = [*map(len, blocks), *map(len, linear.columns_of.values())]
@@ -64,10 +65,14 @@ class DoubleSelection:
         rows = np.concatenate([*blocks, linear.matrix.T])
         rows[len(self._names) :] -= linear.matrix.mean(axis=0)[:, None] * linear.intercept
         rows[len(self._names) :] *= root
+        if sample.effects and linear.count:
+            rows[len(self._names) :] = sample.within(rows[len(self._names) :])
         self._names += linear.names
         self._order = canonical_order(sample.response, linear.matrix[:, :20])
         groups = np.repeat(np.arange(len(sizes)), sizes)
-        self._candidates = Candidates(rows, groups, self._order, sample.covariance)
+        self._candidates = Candidates(
+            rows, groups, self._order, sample.covariance, sample.size - sample.free_rows
+        )
         self._begin()
 
     def on_bases(self, curves: Mapping[str, SeriesTerm]) -> "DoubleSelection":
@@ -183,7 +188,7 @@ class DoubleSelection:
         if name in self._always or own.start in found.columns:
             # Inside the outcome's equation, the term would hide what it is confounded with.
             found = self._for_outcome(start.without(barred))
-        rows = min(self.sample.size, _ROWS_PER_UNIT * (self.sample.covariance.df(np.inf) + 1))
+        rows = min(self.sample.free_rows, _ROWS_PER_UNIT * (self.sample.covariance.df(np.inf) + 1))
         found, extra = found.without(barred), int(rows) // _ROWS_PER_EXTRA // len(own)
         for target in self._candidates.rows[own]:
             found = found.extended(target, self._cost(len(own)), self._room - len(own), extra)
@@ -201,7 +206,7 @@ class DoubleSelection:
         np.maximum.at(strongest, groups, np.abs(own).max(axis=0) ** 2 + outcome**2)
         limit = self._cost(len(targets)) * max(found.inflation, self._outcome.inflation)
         near = strongest[groups] < _NEAR_LIMIT**2 * limit
-        return np.abs(own[:_LEADING] @ (outcome * near)) / np.sqrt(self.sample.size)
+        return np.abs(own[:_LEADING] @ (outcome * near)) / np.sqrt(self.sample.free_rows)
 
     def _for_intercept(self) -> Selection:
         """The constant is a column like any other, which uncentred columns can predict."""
@@ -222,13 +227,13 @@ class DoubleSelection:
 
     @property
     def _room(self) -> int:
-        return affordable_columns(self.sample.size)
+        return affordable_columns(self.sample.free_rows)
 
 
-def _smooth_to_rough(term: SeriesTerm, root_weights: Array) -> tuple[Reduced, Array]:
+def _smooth_to_rough(term: SeriesTerm, sample: Sample) -> tuple[Reduced, Array]:
     """A curve's orthonormal components and their rows. The smoothest few explain most."""
     values = term.basis(term.smooth.index)
-    rows = (values - values.mean(axis=0)).T * root_weights
+    rows = sample.within((values - values.mean(axis=0)).T * sample.root_weights)
     spreads, directions = np.linalg.eigh(rows @ rows.T)
     to_coef = directions / np.sqrt(spreads.clip(1e-12 * spreads[-1]))
     steps = np.diff(to_coef, axis=0, prepend=0.0)

@@ -75,7 +75,7 @@ class Selection:
         inverse = (
             np.linalg.inv(factor) if len(factor) == len(self.columns) else np.linalg.pinv(factor)
         )
-        df = targets.shape[1] - len(self._basis)
+        df = self.candidates.free_rows - len(self._basis)
         noise = row_norms(self.residual(targets)) / np.sqrt(max(df, 1))
         return ratio(targets @ own.T @ inverse.T, np.outer(noise, row_norms(inverse)))
 
@@ -118,8 +118,8 @@ class Selection:
                 left -= products[size] ** 2
                 size += 1
                 if not ratios:
-                    inflations.append(candidates.covariance.inflation(own, resid))
-                ratios.append((len(resid) - size) * np.log(before / squares))
+                    inflations.append(candidates.inflation(own, resid))
+                ratios.append((candidates.free_rows - size) * np.log(before / squares))
             if not ratios:
                 return
             found, columns = copy(self), list(dict.fromkeys([*columns, *new]))

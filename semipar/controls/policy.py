@@ -16,7 +16,7 @@ def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
     Selection can leave a bias even then (Wüthrich and Zhu 2023), so it is the last resort.
     """
     columns = sample.linear.intercept + sample.linear.count + sum(t.size for t in curves.values())
-    return columns <= affordable_columns(sample.size) and sample.covariance.affords(
+    return columns <= affordable_columns(sample.free_rows) and sample.covariance.affords(
         sample.linear.matrix
     )
 
@@ -32,4 +32,4 @@ def wants_penalty(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
     if columns <= _FEW and len(curves) <= 1:
         return False
     load = columns + sum(term.size for term in curves.values()) * max(len(curves) / _FEW, 1)
-    return load > (sample.size - kept) / 2 or not affords_all(sample, curves)
+    return load > (sample.free_rows - kept) / 2 or not affords_all(sample, curves)

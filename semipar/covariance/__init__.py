@@ -1,12 +1,13 @@
 """From an estimator's equations to its standard errors, degrees of freedom and tests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from semipar.arrays import Array
 from semipar.covariance.base import Classical, Covariance
 from semipar.covariance.clustered import Clustered
 from semipar.covariance.robust import LEVERAGE_POWERS, Robust
+from semipar.covariance.two_way import TwoWay
 from semipar.errors import SemiparError
 
 #: Each value of ``cov_type``, with what makes its covariance.
@@ -16,10 +17,11 @@ COV_TYPES: dict[str, Callable[[], Covariance]] = {
 }
 
 
-def make_covariance(kind: str, clusters: Array | None = None, name: str = "") -> Covariance:
-    """The covariance of some type, with any clusters (numbered from zero) and their name."""
-    if clusters is None:
+def make_covariance(kind: str, clusters: Mapping[str, Array] | None = None) -> Covariance:
+    """The covariance of some type, with any clusters (numbered from zero) by their names."""
+    if not clusters:
         return COV_TYPES[kind]()
     if kind not in LEVERAGE_POWERS:
         raise SemiparError('cluster needs a robust covariance: leave cov_type out, or use "HC1".')
-    return Clustered(kind, clusters, name)
+    ways = [Clustered(kind, codes, name) for name, codes in clusters.items()]
+    return ways[0] if len(ways) == 1 else TwoWay.of(*ways)

@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import Array, ranks_of
+from semipar.arrays import Array, Block, ranks_of
 from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.covariance.hat import EXACT_FIT
+from semipar.effects import Effect
 from semipar.solvers.least_squares import matrix_root, weighted_gram
 
 
@@ -21,6 +22,8 @@ class Covariance(ABC):
     kind: str
     #: Whether it takes each row to be independent of the others.
     independent: ClassVar[bool] = True
+    #: Whether the rows fall into units that a bootstrap can draw.
+    can_resample: ClassVar[bool] = True
 
     @abstractmethod
     def estimates(self, equations: EstimatingEquations) -> Estimates:
@@ -51,6 +54,10 @@ class Covariance(ABC):
         """The degrees of freedom of t and F, before allowing for leverage."""
         return df_resid
 
+    def nests(self, effect: Effect) -> bool:
+        """Whether each level of an effect lies within one cluster."""
+        return False
+
     def effective_rows(self, values: Array) -> float:
         """How many independent rows the sample is worth, for a curve in this variable."""
         return len(values)
@@ -71,9 +78,11 @@ class Covariance(ABC):
         """Deal the units into folds."""
         return np.unique(self.units(*keys), return_inverse=True)[1] % count
 
-    def root(self, weights: Array, errors: Array) -> Array:
+    def root(self, weights: Block, errors: Array) -> Array:
         """A root of the covariance of weighted sums of errors, one for each row of weights."""
-        return matrix_root(weighted_gram(weights, errors**2))
+        if isinstance(weights, np.ndarray):
+            return matrix_root(weighted_gram(weights, errors**2))
+        return matrix_root((weights * errors**2 @ weights.T).toarray())
 
     def inflation(self, column: Array, resid: Array) -> float:
         """The robust variance of a unit column's score, over the classical one, after its fit."""

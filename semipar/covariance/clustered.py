@@ -1,20 +1,27 @@
 """The sandwich covariances of rows in independent clusters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
-from semipar.arrays import Array, group_sums, row_norms
+from semipar.arrays import Array, Block, as_dense, group_sums, row_norms
+from semipar.covariance.absorbed import NEARLY_ALL, Absorbed
 from semipar.covariance.equations import ALL_ROWS, Scores
-from semipar.covariance.hat import EXACT_FIT, INFLUENTIAL_UNITS, Hat, Units, leverage_of
+from semipar.covariance.hat import EXACT_FIT, INFLUENTIAL_UNITS, Hat, Units
 from semipar.covariance.robust import Adjusted, Robust, side_by_side
+from semipar.covariance.runs import LIGHT, Runs, regrouped
+from semipar.effects import Effect
 from semipar.errors import IdentificationError
-from semipar.solvers.least_squares import matrix_root
+from semipar.passes import map_over_runs
+from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
-#: In a cluster of less leverage, ten terms of the binomial series give (I - H)^-power to 1e-10.
-_LIGHT, _SERIES_TERMS = 0.1, 10
+#: Only a combination with more leverage than this in one cluster can be fitted exactly there,
+#: together with effects that reach into other clusters.
+_SUSPECT = 0.3
+_GLANCE = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +33,7 @@ class Clustered(Robust):
     name: str = ""
     #: The numbers in use in the whole sample, of which these rows may be a part.
     numbered: int = 0
+    _nested: dict[Effect, bool] = field(default_factory=dict, init=False, repr=False)
 
     independent = False
 
@@ -54,8 +62,11 @@ class Clustered(Robust):
 
     def describe(self) -> str:
         """What the summary calls it."""
-        reference = "at most " * (self.kind == "HC2") + f"t({self.count - 1})"
-        return f"clustered by {self.name} ({self.kind}); {self.count:,} clusters, {reference}"
+        return f"clustered by {self.name} ({self.kind}); {self.count:,} clusters, {self._reference}"
+
+    @property
+    def _reference(self) -> str:
+        return "at most " * (self.kind == "HC2") + f"t({self.df(np.inf):.0f})"
 
     def on(self, rows: slice | Array) -> "Clustered":
         """The covariance for some of the rows."""
@@ -64,6 +75,23 @@ class Clustered(Robust):
     def df(self, df_resid: float) -> float:
         """One less than the clusters."""
         return self.count - 1
+
+    def nests(self, effect: Effect) -> bool:
+        """Whether each level of an effect lies within one cluster."""
+        if effect not in self._nested:
+            self._nested[effect] = self.contains(effect.codes)
+        return self._nested[effect]
+
+    def contains(self, codes: Array) -> bool:
+        """Whether rows with the same code are always in the same cluster."""
+        if codes is self.clusters:
+            return True
+        home = np.empty(codes.max() + 1, dtype=np.intp)
+        for rows in (slice(_GLANCE), ALL_ROWS):
+            home[codes[rows]] = self.clusters[rows]
+            if (home[codes[rows]] != self.clusters[rows]).any():
+                return False
+        return True
 
     def effective_rows(self, values: Array) -> float:
         """As few as the clusters, if the variable is constant within them."""
@@ -94,9 +122,11 @@ class Clustered(Robust):
         """Each row's cluster."""
         return self.clusters
 
-    def root(self, weights: Array, errors: Array) -> Array:
+    def root(self, weights: Block, errors: Array) -> Array:
         """A root of the covariance of weighted sums of errors, one for each row of weights."""
-        sums = self._unit_sums(weights * errors)
+        members = errors, self.clusters, np.arange(len(errors) + 1)
+        sums = weights @ sparse.csr_array(members, (len(errors), self.numbered))
+        sums = self._independent(as_dense(sums))
         return matrix_root(sums @ sums.T)
 
     def score_squares(self, columns: Array, squares: Array, resid: Array) -> Array:
@@ -109,84 +139,96 @@ class Clustered(Robust):
             sums = group_sums(columns * resid, self.clusters) - means.T * self.sizes
             return np.maximum(resid**2 @ squares.T, row_norms(sums) ** 2)
         total = np.zeros(means.shape)
-        for members in np.split(self._order, np.cumsum(self.sizes)[:-1]):
+        for members in np.split(np.argsort(self.clusters), np.cumsum(self.sizes)[:-1]):
             total += (resid[:, members] @ columns[:, members].T - len(members) * means) ** 2
         return np.maximum(resid**2 @ squares.T, total)
 
     @cached_property
-    def _order(self) -> Array:
-        return np.argsort(self.clusters, kind="stable")
+    def _order(self) -> Array | None:
+        """The rows by cluster; ``None`` if they come so."""
+        if (self.clusters[1:] >= self.clusters[:-1]).all():
+            return None
+        # Sorting numbers is several times as fast as finding their order.
+        return np.sort(self.clusters << 32 | np.arange(len(self.clusters))) & 0xFFFFFFFF
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def _rows(self, numbers: Array) -> slice | Array:
+        """The rows of some clusters, cluster by cluster."""
+        starts, sizes = self._starts[numbers], self.sizes[numbers]
+        rows: slice | Array = slice(starts[0], starts[-1] + sizes[-1])
+        if starts[-1] + sizes[-1] - starts[0] > sizes.sum():
+            rows = np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        return rows if self._order is None else self._order[rows]
 
     def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
-        sums, adjusted = [], []
-        for each in scores:
-            own = self.on(each.rows)
-            adjusted.append(own._adjust(each))
-            sums.append(own._unit_sums(each.basis_on(ALL_ROWS) * adjusted[-1].errors))
-        stacked = np.concatenate(sums)
-        return matrix_root(stacked @ stacked.T), adjusted
+        adjusted, sums = zip(*(self.on(s.rows)._adjust_and_sum(s) for s in scores), strict=True)
+        stacked = self._independent(sums[0] if len(sums) == 1 else np.concatenate(sums))
+        return matrix_root(stacked @ stacked.T), list(adjusted)
 
     def _adjust(self, scores: Scores) -> Adjusted:
-        """Residuals times (I - H)^-power within each cluster."""
-        basis, resid = scores.basis_on(ALL_ROWS), scores.resid * self._factor(scores)
-        traces = np.bincount(self.clusters, leverage_of(basis))
-        heavy = traces > (_LIGHT if self.power else 1 - EXACT_FIT)
-        heavy_units = self._diagonalised(basis, heavy)
-        errors = resid + self._correction(basis, resid, heavy, heavy_units) if self.power else resid
-        exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in heavy_units]
-        others = ~heavy & (self.sizes > 0) & (traces >= np.sort(traces)[-INFLUENTIAL_UNITS:][0])
-        factor = self._stata_factor(scores, len(resid) - scores.count)
-        hat = Hat(
-            partial(self._diagonalised, basis, others, heavy_units), self.count, self.power, factor
-        )
-        return Adjusted(errors, np.vstack([np.empty((0, len(basis))), *exact]).T, hat)
+        return self._adjust_and_sum(scores)[0]
 
-    def _correction(
-        self, basis: Array, resid: Array, heavy: Array, heavy_units: list[Units]
-    ) -> Array:
-        total, term = np.zeros(len(resid)), np.where(heavy[self.clusters], 0.0, resid)
-        if heavy_units:
-            sums, pulls = (
-                group_sums(basis * resid, self.clusters).T,
-                np.zeros((len(heavy), len(basis))),
-            )
-            for rows, leverage, numbers in heavy_units:
-                share = leverage.clip(1e-12, 1 - EXACT_FIT)
-                gain = np.expm1(-self.power * np.log1p(-share)) / share * (leverage < 1 - EXACT_FIT)
-                along = np.einsum("grk,gk->gr", rows, sums[numbers]) * gain / share
-                pulls[numbers] = np.einsum("grk,gr->gk", rows, along)
-            total += reduce(
-                np.add, (r * p[self.clusters] for r, p in zip(basis, pulls.T, strict=True))
-            )
-        for step in range(1, _SERIES_TERMS + 1):
-            if np.abs(term).max() <= 1e-10 * np.abs(resid).max():
-                break
-            fits = (row * np.bincount(self.clusters, row * term)[self.clusters] for row in basis)
-            term = reduce(np.add, fits) * ((self.power + step - 1) / step)
-            total += term
-        return total
+    def _adjust_and_sum(self, scores: Scores) -> tuple[Adjusted, Array]:
+        """Residuals times (I - H)^-power within each cluster, and the clusters' scores."""
+        errors, absorbed = scores.resid * self._factor(scores), self._crossed(scores.absorbed)
+        if absorbed and self.power:
+            errors = absorbed.adjusted(errors, self.clusters, self.power)
+        present, sums = np.flatnonzero(self.sizes), np.zeros((scores.count, self.numbered))
+        traces = np.zeros(self.numbered)
+        # Few clusters are all needed for the degrees of freedom.
+        limit = _SUSPECT if not self.power else LIGHT if self.count > INFLUENTIAL_UNITS else -1.0
 
-    def _diagonalised(self, basis: Array, wanted: Array, more: Sequence[Units] = ()) -> list[Units]:
-        """Some clusters' rows, turned to diagonalise their hat matrices; no more than needed."""
-        found, starts = list(more), np.cumsum(self.sizes) - self.sizes
-        # Clusters within a factor of two in size are padded alike, and go through LAPACK together.
-        classes = np.where(self.sizes > len(basis), -1, np.ceil(np.log2(self.sizes.clip(1))))
-        for size_class in np.unique(classes[wanted]):
-            numbers = np.flatnonzero(wanted & (classes == size_class))
-            sizes = self.sizes[numbers]
-            if size_class < 0:
-                members = (self._order[starts[at] :][: self.sizes[at]] for at in numbers)
-                blocks = (basis.take(rows, axis=1) for rows in members)
-                leverage, vectors = np.linalg.eigh([block @ block.T for block in blocks])
-                rows = vectors.transpose(0, 2, 1) * np.sqrt(leverage.clip(0))[..., None]
-            else:
-                steps = np.arange(sizes.max())
-                members = self._order.take(starts[numbers, None] + steps, mode="clip")
-                rows = basis.T[members] * (steps < sizes[:, None])[..., None]
-                leverage, vectors = np.linalg.eigh(rows @ rows.transpose(0, 2, 1))
-                rows = vectors.transpose(0, 2, 1) @ rows
-            found.append(Units(np.ascontiguousarray(rows), leverage.clip(0), numbers))
-        return found
+        def adjust(part: slice) -> list[Units]:
+            numbers, rows = present[part], self._rows(present[part])
+            runs = Runs(scores.basis_on(rows), self.sizes[numbers], numbers)
+            heavy = runs.diagonalised(runs.traces > limit)
+            if absorbed:
+                for units in heavy:
+                    self._mark_exact_fits(units, scores, absorbed)
+            if self.power:
+                errors[rows] = runs.adjusted(errors[rows], self.power, heavy)
+            sums[:, numbers], traces[numbers] = runs.sums(errors[rows]), runs.traces
+            return heavy
+
+        heavy = regrouped(map_over_runs(adjust, self.sizes[present], scores.count))
+        exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in heavy]
+        exact_fits = np.vstack([np.empty((0, scores.count)), *exact])
+        least = np.partition(traces, at := max(len(traces) - INFLUENTIAL_UNITS, 0))[at]
+        others = present[(traces[present] <= limit) & (traces[present] >= least)]
+        build = partial(self._diagonalised, scores.basis_on, scores.count, others, heavy)
+        hat = Hat(build, self.count, self.power, self._bias_factor(scores, 1.0))
+        exact_fits = orthonormal_rows(exact_fits) if absorbed else exact_fits
+        return Adjusted(errors, exact_fits.T, hat), sums
+
+    def _crossed(self, absorbed: Absorbed | None) -> Absorbed | None:
+        """Effects that are nested in the clusters drop out (Pustejovsky and Tipton 2018)."""
+        crossed = [d for d in absorbed.dummies if not self.nests(d.effect)] if absorbed else []
+        return absorbed._replace(dummies=crossed) if absorbed and crossed else None
+
+    def _mark_exact_fits(self, units: Units, scores: Scores, absorbed: Absorbed) -> None:
+        """Set the leverage to one where the effects take the rest, as for one treated state."""
+        for unit, row in np.argwhere(units.leverage > _SUSPECT):
+            rows, leverage = self._rows(units.numbers[[unit]]), units.leverage[unit, row]
+            direction = units.rows[unit, row] @ scores.basis_on(rows) / leverage
+            if leverage > NEARLY_ALL * absorbed.left_of(direction, rows):
+                units.leverage[unit, row] = 1.0
+
+    def _diagonalised(
+        self,
+        basis_on: Callable[[slice | Array], Array],
+        count: int,
+        numbers: Array,
+        more: Sequence[Units] = (),
+    ) -> list[Units]:
+        def units(part: slice) -> list[Units]:
+            own = numbers[part]
+            return Runs(basis_on(self._rows(own)), self.sizes[own], own).diagonalised(own >= 0)
+
+        found = map_over_runs(units, self.sizes[numbers], count) if len(numbers) else []
+        return regrouped([more, *found])
 
     def _joined(self, hats: Sequence[Hat]) -> Hat:
         return replace(hats[0], build=partial(self._merged, hats), total_units=self.count)
@@ -197,7 +239,9 @@ class Clustered(Robust):
         rows = np.concatenate([units.rows[units.leverage > 1e-14] for units in parts])
         numbers = [units.numbers[np.nonzero(units.leverage > 1e-14)[0]] for units in parts]
         merged = replace(self, clusters=np.concatenate(numbers))
-        return merged._diagonalised(rows.T, merged.sizes > 0)
+        return merged._diagonalised(
+            lambda own: rows[own].T, rows.shape[1], np.flatnonzero(merged.sizes)
+        )
 
     def _sample_size(self, scores: Sequence[Scores]) -> int:
         return len(self.clusters)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from semipar.arrays import Array, row_norms
+from semipar.covariance.absorbed import Absorbed
+from semipar.effects import Dummies, FixedEffects
 from semipar.solvers.least_squares import Regression
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 ALL_ROWS = slice(None)
 #: The block of a first step's coefficients.
 FIRST_STEP = "first step"
+#: Fixed effects are few up to so many rows, and so many rows times squared levels.
+_EXACT_ROWS, _EXACT_PRODUCTS = 20_000, 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +41,39 @@ class Scores:
     model_sd: Array | None = None
     #: Where its rows are in the sample, in rising order.
     rows: slice | Array = field(default_factory=lambda: ALL_ROWS)
+    #: The degrees of freedom of fixed effects that are not among the regressors, and those of
+    #: them which are nested in clusters, and so cost HC1 nothing.
+    df_absorbed: int = 0
+    df_nested: int = 0
+    #: Those effects, whose leverage counts too.
+    absorbed: Absorbed | None = None
 
     @classmethod
-    def of_regression(cls, regression: Regression, df_partialled: float = 0.0) -> "Scores":
-        """The normal equations of least squares."""
-        count = len(regression.coef)
-        return cls(regression.basis_on, regression.resid, count, df_partialled=df_partialled)
+    def of_regression(
+        cls, regression: Regression, covariance: "Covariance", df_partialled: float = 0.0
+    ) -> "Scores":
+        """The normal equations of least squares.
+
+        Fixed effects take the constant's place. While they are few, those that are not nested in
+        clusters join the regressors, at the end, which makes every correction for leverage exact.
+        """
+        count, effects = len(regression.coef), regression.effects
+        if effects is None:
+            return cls(regression.basis_on, regression.resid, count, df_partialled=df_partialled)
+        crossed = [each for each in effects.dummies if not covariance.nests(each.effect)]
+        levels = sum(each.count for each in crossed)
+        joins = 0 < levels**2 * effects.size <= _EXACT_PRODUCTS and effects.size <= _EXACT_ROWS
+        span = effects.span(crossed) if joins else None
+        joined = 0 if span is None else len(span)
+        others = [each for each in effects.dummies if not joins or each not in crossed]
+        return cls(
+            partial(_beside_effects, regression, span),
+            regression.resid,
+            count - 1 + joined,
+            df_absorbed=effects.rank - joined,
+            df_nested=_nested_df(effects, crossed),
+            absorbed=Absorbed(effects, others) if others else None,
+        )
 
     @classmethod
     def of_basis(cls, basis: Array, resid: Array, **options: Any) -> "Scores":
@@ -52,7 +83,7 @@ class Scores:
     @property
     def df_resid(self) -> float:
         """Rows less all the degrees of freedom used."""
-        return len(self.resid) - self.count - self.df_partialled
+        return len(self.resid) - self.count - self.df_partialled - self.df_absorbed
 
     @cached_property
     def noise(self) -> float:
@@ -83,8 +114,10 @@ class EstimatingEquations:
         cls, regression: Regression, covariance: "Covariance", df_partialled: float = 0.0
     ) -> "EstimatingEquations":
         """Least squares."""
-        scores = Scores.of_regression(regression, df_partialled)
-        return cls(regression.coef, regression.to_coef, (scores,), covariance)
+        scores = Scores.of_regression(regression, covariance, df_partialled)
+        bread = regression.to_coef[:, bool(regression.effects) :]
+        bread = np.hstack([bread, np.zeros((len(bread), scores.count - bread.shape[1]))])
+        return cls(regression.coef, bread, (scores,), covariance)
 
     def estimates(self) -> "Estimates":
         """The coefficients with their covariance."""
@@ -144,3 +177,17 @@ class FirstStep:
 
 def _on_rows(basis: Array, rows: slice | Array) -> Array:
     return basis[:, rows]
+
+
+def _beside_effects(regression: Regression, span: Array | None, rows: slice | Array) -> Array:
+    own = regression.basis_on(rows)[1:]
+    return own if span is None else np.vstack([own, span[:, rows]])
+
+
+def _nested_df(effects: FixedEffects, crossed: list[Dummies]) -> int:
+    """As in fixest and reghdfe, one constant counts, and the effects that are not nested."""
+    free = [d for d in effects.dummies if d not in crossed and not d.effect.as_category]
+    if not free:
+        return 0
+    counted = sum(d.rank - (d.values is None) for d in effects.dummies if d not in free)
+    return max(effects.rank - 1 - counted, max(each.rank for each in free) - 1)

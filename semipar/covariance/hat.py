@@ -5,7 +5,7 @@ and Tipton (2018) for several. A unit is a cluster, or a row if rows are indepen
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -53,6 +53,9 @@ class Hat:
     #: The covariance divides a residual by this power of 1 - leverage, and multiplies by a factor.
     power: float
     factor: float = 1.0
+    #: Fixed effects leave this share of the degrees of freedom, and a kernel adds to 1 / df.
+    share: float = 1.0
+    overlap: float = 0.0
 
     @cached_property
     def units(self) -> Sequence[Units]:
@@ -68,7 +71,7 @@ class Hat:
             Units(*(part[trace >= least] for part in units))
             for units, trace in zip(self.units, traces, strict=True)
         ]
-        return Hat(kept.copy, self.total_units, self.power, self.factor)
+        return replace(self, build=kept.copy)
 
     def df(self, contrasts: Array, exact: bool) -> Array:
         """Satterthwaite's degrees of freedom for each row of contrasts of the regressors.
@@ -90,7 +93,7 @@ class Hat:
         mean, within = mean + 1 - seen, within + (1 - seen) ** 2 / max(self._others, 1)
         wanted = np.flatnonzero(between > self._tolerance(exact) * mean**2)
         between[wanted] = self._between(contrasts[wanted, None], 2 * between[wanted]) / 2
-        return ratio(mean**2, within + between)
+        return ratio(mean**2, (within + between) / self.share + self.overlap * mean**2)
 
     def wishart(self, contrasts: Array, exact: bool) -> tuple[float, Array]:
         """For the covariance of orthonormal contrasts: its Wishart df, and the root of its mean."""
@@ -111,7 +114,8 @@ class Hat:
             between += 2 * sums[0] @ sums[1]
         if between > self._tolerance(exact) * count * (count + 1):
             between = self._between((standard @ contrasts)[None], np.array([between]))[0]
-        return count * (count + 1) / (within + between), self.factor * mean @ standard
+        noise = (within + between) / (count * (count + 1)) / self.share + self.overlap
+        return 1 / noise, self.factor * mean @ standard
 
     @cached_property
     def _others(self) -> int:

@@ -9,12 +9,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from semipar.arrays import Array, ratio
+from semipar.covariance.absorbed import NEARLY_ALL
 from semipar.covariance.base import Covariance
 from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates, Influence, SeparateFits
 from semipar.covariance.hat import EXACT_FIT, Hat, Units, leverage_of
 from semipar.passes import sum_over_rows
-from semipar.solvers.least_squares import matrix_root
+from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
 #: The power of 1 - leverage that divides a residual.
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
@@ -58,11 +59,11 @@ class Robust(Covariance):
         adjusted = [self.on(each.rows)._adjust(each) for each in one.scores]
         weights = [b @ s.basis_on(ALL_ROWS) for b, s in zip(one.breads, one.scores, strict=True)]
         size = self._sample_size(one.scores)
-        root = sum(
+        sums = sum(
             self._unit_sums(_placed(weight * own.errors, each.rows, slice(0, size)))
             for weight, own, each in zip(weights, adjusted, one.scores, strict=True)
         )
-        found = self._with_influence(one, np.asarray(root), adjusted)
+        found = self._with_influence(one, self._independent(np.asarray(sums)), adjusted)
         influence = SeparateFits(weights[0], self.on(one.scores[0].rows)._hat_of)
         return Estimates(found.coef, found.known_root, found.df, influence)
 
@@ -77,6 +78,10 @@ class Robust(Covariance):
     def on(self, rows: slice | Array) -> "Robust":
         """The covariance for some of the rows."""
         return self
+
+    def _independent(self, sums: Array) -> Array:
+        """From the units' sums to columns whose products add up to the covariance."""
+        return sums
 
     def _with_influence(
         self,
@@ -109,15 +114,15 @@ class Robust(Covariance):
 
         Single precision would be a fifth faster, but would cost digits.
         """
-        errors = [each.resid * self._factor(each) for each in scores]
+        errors, lefts = zip(*map(self._beside_effects, scores), strict=True)
         leverages = [np.empty(len(each.resid)) for each in scores]
 
         def meat(part: slice) -> Array:
             found = []
-            for each, error, leverage in zip(scores, errors, leverages, strict=True):
+            for each, error, left, leverage in zip(scores, errors, lefts, leverages, strict=True):
                 own = _within(each.rows, part)
                 basis = each.basis_on(own)
-                leverage[own] = leverage_of(basis)
+                leverage[own] = _share_of(leverage_of(basis), left, own)
                 error[own] = self._by_leverage(error[own], leverage[own], each.noise)
                 found.append(_placed(basis * error[own], each.rows, part))
             stacked = found[0] if len(found) == 1 else np.concatenate(found)
@@ -127,9 +132,17 @@ class Robust(Covariance):
         return matrix_root(total), list(map(self._adjusted, scores, errors, leverages))
 
     def _adjust(self, scores: Scores) -> Adjusted:
-        leverage = leverage_of(scores.basis_on(ALL_ROWS))
-        errors = self._by_leverage(scores.resid * self._factor(scores), leverage, scores.noise)
-        return self._adjusted(scores, errors, leverage)
+        errors, left = self._beside_effects(scores)
+        leverage = _share_of(leverage_of(scores.basis_on(ALL_ROWS)), left, ALL_ROWS)
+        return self._adjusted(scores, self._by_leverage(errors, leverage, scores.noise), leverage)
+
+    def _beside_effects(self, scores: Scores) -> tuple[Array, Array | None]:
+        """Residuals with what is due to any absorbed effects, and one less their leverage."""
+        errors = scores.resid * self._factor(scores)
+        if scores.absorbed is None:
+            return errors, None
+        left = scores.absorbed.left_of_rows().clip(EXACT_FIT)
+        return errors / left**self.power if self.power else errors, left
 
     def _by_leverage(self, resid: Array, leverage: Array, noise: float) -> Array:
         """The pooled noise stands in for the residual of a row that is fitted exactly."""
@@ -141,8 +154,18 @@ class Robust(Covariance):
         if size > max(_EXACT_ROWS, _EXACT_PRODUCTS / max(scores.count, 1) ** 2):
             rows = np.argpartition(leverage, -_EXACT_ROWS)[-_EXACT_ROWS:]
         units = [Units(scores.basis_on(rows).T[:, None], leverage[rows, None], rows)]
-        hat = Hat(units.copy, size, self.power, self._stata_factor(scores, size - scores.count))
-        return Adjusted(errors, scores.basis_on(np.flatnonzero(leverage > 1 - EXACT_FIT)), hat)
+        share = 1 - scores.df_absorbed / size
+        hat = Hat(units.copy, size, self.power, self._bias_factor(scores, share), share)
+        exact = scores.basis_on(np.flatnonzero(leverage > 1 - EXACT_FIT))
+        return Adjusted(errors, orthonormal_rows(exact.T).T if scores.absorbed else exact, hat)
+
+    def _bias_factor(self, scores: Scores, share: float) -> float:
+        """What the errors are off by, apart from the regressors' leverage.
+
+        Absorbed effects leave a share of a residual's variance.
+        """
+        df_resid = scores.df_resid + scores.df_partialled
+        return self._stata_factor(scores, df_resid) * share ** (0.5 - self.power)
 
     def _factor(self, scores: Scores) -> float:
         """What is due to all of an equation's residuals alike."""
@@ -152,7 +175,11 @@ class Robust(Covariance):
     def _stata_factor(self, scores: Scores, df_resid: float) -> float:
         """As in Stata, HC1 allows for the coefficients of least squares but not of a likelihood."""
         applies = self.kind == "HC1" and not scores.likelihood
-        return float(np.sqrt((len(scores.resid) - 1) / df_resid)) if applies else 1.0
+        return (
+            float(np.sqrt((len(scores.resid) - 1) / (df_resid + scores.df_nested)))
+            if applies
+            else 1.0
+        )
 
     def _unit_factor(self, rows: int) -> float:
         """HC1 also allows for one of the sample's units."""
@@ -169,6 +196,14 @@ class Robust(Covariance):
 
     def _sample_size(self, scores: Sequence[Scores]) -> int:
         return max(len(s.resid) if isinstance(s.rows, slice) else s.rows[-1] + 1 for s in scores)
+
+
+def _share_of(leverage: Array, left: Array | None, rows: slice) -> Array:
+    """The regressors' leverage, as a share of what absorbed effects leave."""
+    if left is None:
+        return leverage
+    share = leverage / left[rows]
+    return np.where(share > NEARLY_ALL, 1.0, share)
 
 
 def _skewness(errors: Array) -> float:

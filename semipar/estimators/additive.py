@@ -44,12 +44,12 @@ def fit_additive(
     penalty = "plugin" if penalty == "auto" else penalty
     sample = screen_wide(sample, curves)
     curves, free = {key: curves[key] for key in sample.smooths}, sample.linear.unpenalised
-    free |= _ROWS_PER_FREE_COLUMN * np.count_nonzero(~free) <= sample.size
+    free |= _ROWS_PER_FREE_COLUMN * np.count_nonzero(~free) <= sample.free_rows
     focused = {key: term for key, term in curves.items() if term.smooth.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
     values, target = (t.basis(t.smooth.index) for t in curves.values()), fixed.regression.resid
     blocks = Blocks.build(values, sample.linear.matrix, fixed.regression, sample.root_weights)
-    plugin = plugin_group_lasso(blocks, target)
+    plugin = plugin_group_lasso(blocks, target, fixed.regression.df_absorbed)
     groups, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
     kept = tuple(compress(curves, groups.active))
     slopes = _linear_lasso(sample, list(curves.values()), fixed, blocks, groups)
@@ -111,7 +111,7 @@ def _post_lasso(
     for size in sorted({3, 4, 5, (usual + 5) // 2, usual, usual + 2}):
         sized = {s.key: s.expanded(series, size * (2 * len(s.variables) - 1)) for s in smooths}
         layout = Layout(sized, support)
-        if layout.size + usual >= FITTABLE_SHARE * sample.size:
+        if layout.size + usual >= FITTABLE_SHARE * sample.free_rows:
             break
         fit = SeriesRegression.on_independent(sample, layout)
         score = fit.regression.residual_squares / fit.regression.df_resid**2

@@ -12,7 +12,12 @@ def plain_least_squares(fit: Fit) -> dict[str, float] | None:
     columns = [*(smooth.index for smooth in sample.own_smooths.values()), linear.matrix]
     try:
         coef = Regression(
-            columns, sample.response, sample.weights, linear.intercept, fit.linear_products
+            columns,
+            sample.response,
+            sample.weights,
+            linear.intercept,
+            fit.linear_block,
+            sample.effects,
         ).coef
     except IdentificationError:
         return None

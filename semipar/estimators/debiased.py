@@ -163,7 +163,7 @@ class DebiasedCurves:
         if self.options.variance == "corrected":
             weights = weights - self._through_lasso(weights, others)
         regression = companion.regression
-        noise = covariance.errors(Scores.of_regression(regression))
+        noise = covariance.errors(Scores.of_regression(regression, covariance))
         estimates = Estimates(
             coef, covariance.root(weights, noise), covariance.df(regression.df_resid)
         )

@@ -7,13 +7,15 @@ from typing import Protocol
 
 import numpy as np
 
-from semipar.arrays import Array
+from semipar.arrays import Array, row_norms, weighted_mean
 from semipar.covariance.estimates import Estimates
+from semipar.effects import effects_at
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve, estimate_of
 from semipar.inference.series_model import SeriesModel
 from semipar.penalty.rules import LassoFit
 from semipar.sample import Sample
+from semipar.solvers.least_squares import LastBlock
 from semipar.terms.layout import LINEAR, Inputs, Layout
 from semipar.terms.linear import INTERCEPT
 
@@ -61,7 +63,7 @@ class JointCoefficients:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """The fitted regression function."""
+    """The fitted regression function, apart from fixed effects."""
 
     level: float
     curves: Mapping[str, CurveEstimate]
@@ -114,15 +116,15 @@ class Fit:
     predictor: Predictor
     resid: Array
     joint: JointModel
-    #: The names of the coefficients that it reports. An unknown curve absorbs the intercept.
+    #: The names of the coefficients that it reports. Curves and effects absorb the intercept.
     names: tuple[str, ...]
     coefficients: CoefficientSource
     #: Those of the predictor.
     curves: Mapping[str, FittedCurve]
     smoother: str
     penalised: Penalised | None = None
-    #: The inner products of all the linear columns and the outcome, if the fit needed them.
-    linear_products: Array | None = None
+    #: What is known of all the linear columns and the outcome, if the fit needed it.
+    linear_block: LastBlock | None = None
 
     @classmethod
     def of_series(
@@ -144,7 +146,9 @@ class Fit:
         predictor = Predictor(float(level), estimates, layout.support, coef[layout.blocks[LINEAR]])
         if any(smooth.shape for smooth in sample.smooths.values()):
             resid = sample.response - predictor(sample.inputs)
-        names = (INTERCEPT,) * (layout.intercept and not sample.smooths) + sample.linear.names
+            resid = sample.within(resid * sample.root_weights) / sample.root_weights
+        has_level = layout.intercept and not sample.smooths and not sample.effects
+        names = (INTERCEPT,) * has_level + sample.linear.names
         coefficients = JointCoefficients.of(sample, layout.support, model.estimates)
         return cls(sample, predictor, resid, model, names, coefficients, curves, smoother)
 
@@ -164,7 +168,28 @@ class Fit:
         """Rows less the degrees of freedom of the predictor."""
         # A cross-fitted curve has no degrees of freedom of its own; the spline's stand in.
         edf = (np.nan_to_num(c.estimate.edf, nan=c.series.term.size) for c in self.curves.values())
-        return self.sample.size - len(self.layout.support) - self.layout.intercept - sum(edf)
+        return self.sample.free_rows - len(self.layout.support) - self.layout.intercept - sum(edf)
+
+    @cached_property
+    def effects(self) -> dict[str, Array]:
+        """The coefficients of each fixed effect, by its name."""
+        sample = self.sample
+        if sample.effects is None:
+            return {}
+        return sample.effects.coefficients(sample.response - self.predictor(sample.inputs))
+
+    @property
+    def within_squares(self) -> float:
+        """The outcome's weighted squares about its fixed effects, or else about its mean."""
+        if self.linear_block and self.sample.effects:
+            return float(self.linear_block.products[-1, -1])
+        sample = self.sample
+        centred = sample.response - weighted_mean(sample.response, sample.weights)
+        return float(row_norms(sample.within(centred * sample.root_weights)) ** 2)
+
+    def predict(self, inputs: Inputs) -> Array:
+        """The regression function with any fixed effects."""
+        return self.predictor(inputs) + effects_at(inputs.effects, self.effects)
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The coefficients with these names."""

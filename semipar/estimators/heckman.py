@@ -105,7 +105,7 @@ def _outcome_fit(second: SeriesRegression, model: SeriesModel, resid: Array, *ra
         coefficients=JointCoefficients.of(
             sample, model.layout.support, model.estimates, inverse_mills=SELECTION_BIAS
         ),
-        linear_products=second.regression.last_products,
+        linear_block=second.regression.last,
     )
 
 

@@ -50,7 +50,7 @@ def fit_plm(
     if smoother is series:
         curves = _on_support(sample, curves, selection.for_outcome).grown(series).layout.curves
         if smoother.is_penalised:  # As controls they share the rows with the search.
-            most = sample.size / _ROWS_PER_CONTROL_FUNCTION / max(len(curves), 1)
+            most = sample.free_rows / _ROWS_PER_CONTROL_FUNCTION / max(len(curves), 1)
             rich = {
                 k: rich_term(sample, t, most) for k, t in curves.items() if t.smooth.is_penalised
             }
@@ -80,9 +80,7 @@ def least_squares(
 ) -> Fit:
     """The fit on every term."""
     regression = full_regression(sample, curves).grown(series_for(smoother))
-    return replace(
-        refit(regression, smoother, step), linear_products=regression.regression.last_products
-    )
+    return replace(refit(regression, smoother, step), linear_block=regression.regression.last)
 
 
 def series_for(smoother: Smoother) -> Series:
@@ -94,6 +92,12 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
     """Refuse options that the smoother cannot honour."""
     if not sample.smooths and not smoother.is_penalised:
         raise SemiparError("The formula has no s() or select() for the smoother to work on.")
+    if sample.effects and not isinstance(smoother, Series):
+        raise SemiparError(
+            f"The smoother ({smoother.name}) cannot be combined with fe(): it fits the curve apart "
+            "from the effects, which would bias both. Use a spline or a series, with shape= if "
+            "you need one; or, for few levels, C() in place of fe()."
+        )
     for smooth in sample.smooths.values():
         if smooth.index.shape[1] > smoother.max_variables:
             raise SemiparError(
@@ -116,7 +120,14 @@ def _selection(sample: Sample, curves: Curves) -> DoubleSelection:
 
 def _lasso(left: Partialled, penalty: Penalty, selection: DoubleSelection) -> LassoFit:
     linear, covariance = left.sample.linear, left.sample.covariance
-    step = LassoStep(left.columns, left.spread, left.response, linear.unpenalised, covariance)
+    step = LassoStep(
+        left.columns,
+        left.spread,
+        left.response,
+        linear.unpenalised,
+        covariance,
+        left.sample.size - left.sample.free_rows,
+    )
     if penalty != "plugin":
         return step.fit(penalty)
     found = selection.promising()
@@ -128,7 +139,7 @@ def _on_support(sample: Sample, curves: Curves, names: Iterable[str]) -> SeriesR
     chosen = [sample.linear.positions[name] for name in names if name not in curves]
     support = np.union1d(np.flatnonzero(sample.linear.unpenalised), np.array(chosen, dtype=np.intp))
     layout = Layout(curves, support, sample.linear.intercept)
-    if layout.size >= sample.size - 1 and len(support):
+    if layout.size >= sample.free_rows - 1 and len(support):
         raise IdentificationError(
             f"The model keeps {len(support):,} columns, which {sample.size:,} rows cannot refit. "
             "Use a larger penalty, or fewer focus terms."

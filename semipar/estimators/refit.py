@@ -131,7 +131,7 @@ def _by_smoother(
     estimate = CurveEstimate(smooth, projection.predict, edf, projection.tuning[0]).shaped(
         sample.weights
     )
-    noise = sample.covariance.errors(Scores.of_regression(regression.regression))
+    noise = sample.covariance.errors(Scores.of_regression(regression.regression, sample.covariance))
     beyond_intercept = estimates.take(slice(estimates.blocks[LINEAR].start, None))
     parts = sample, smoother, projection, support, beyond_intercept, noise, first_step
     curve = SmoothedCurve(estimate, series.curves[key].series, *parts)

@@ -8,6 +8,7 @@ import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array, ratio
 from semipar.errors import DataError, IdentificationError, listing, shown
+from semipar.estimators.absorption import ABSORBED, without_absorbed, without_absorbed_curves
 from semipar.inference.series_model import SeriesRegression
 from semipar.sample import Sample
 from semipar.smoothers.bases import thinned
@@ -184,14 +185,23 @@ def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) ->
 
     def reason(victim: int, relation: Array) -> str:
         members = dict.fromkeys(map(name, np.flatnonzero(relation).tolist()))
+        effects = " and the fixed effects" * _needs_effects(
+            sample, layout, ratio(relation, error.lengths)
+        )
         if others := [other for other in members if other != name(victim)]:
-            return f"is collinear with {listing(others)}"
+            return f"is collinear with {listing(others)}{effects}"
+        if effects and np.count_nonzero(relation) == 1 and victim >= start:
+            return ABSORBED
         if victim >= start:
-            return f"is collinear with the rest of {shown(name(victim))}"
+            return f"is collinear with the rest of {shown(name(victim))}{effects}"
+        if effects:
+            return "has parts that the fixed effects absorb; a lower df may do instead"
         return "has a basis that its values cannot support; a lower df may do instead"
 
     first, relations = error.dependent[0], error.relations.copy()
     if (key := layout.owner(first)) in layout.curves:
+        if (screened := without_absorbed_curves(sample, [key])) is not sample:
+            return screened
         return sample.leave_out_curves({key: reason(first, relations[0])})
     reasons, among_columns = {}, {}
     for at, relation in enumerate(relations):
@@ -206,7 +216,17 @@ def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) ->
         later = relations[at + 1 :]
         later -= np.outer(later[:, victim] / relation[victim], relation)
         later[np.abs(later) < NEGLIGIBLE] = 0.0
-    return replace(sample, linear=linear.leave_out(reasons, among_columns))
+    return replace(sample, linear=linear.leave_out(reasons, among_columns, sample.effects))
+
+
+def _needs_effects(sample: Sample, layout: Layout, weights: Array) -> bool:
+    """Whether a combination of columns of length one is constant only within fixed effects."""
+    if sample.effects is None:
+        return False
+    glance = slice(None, None, sample.size // (100 * _GLANCE) + 1)
+    return bool(
+        np.ptp(layout.rows(sample.inputs[glance]) @ weights) * sample.size**0.5 > 10 * NEGLIGIBLE
+    )
 
 
 def _least_wanted(linear: Regressors, columns: Array) -> int:
@@ -239,7 +259,12 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
 
 def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
     """Screen for collinearity as far as the rows allow: all terms, else typed ones and copies."""
-    linear, room = sample.linear, FITTABLE_SHARE * sample.size - Layout(curves, NO_POSITIONS).size
+    sample = without_absorbed(sample)
+    curves = {key: curves[key] for key in sample.smooths}
+    linear, room = (
+        sample.linear,
+        FITTABLE_SHARE * sample.free_rows - Layout(curves, NO_POSITIONS).size,
+    )
     if linear.count < room and sample.covariance.affords(linear.matrix):
         return full_regression(sample, curves).sample
     asked = np.flatnonzero(linear.typed | linear.focus)
@@ -281,6 +306,11 @@ def _without_copies(linear: Regressors) -> Regressors:
 def check_residuals(fit: SeriesRegression) -> None:
     """Refuse a model that fits exactly, whose standard errors would be rounding noise."""
     regression, linear = fit.regression, fit.sample.linear
+    if regression.total_squares <= 1e-13 * regression.squares_absorbed:
+        raise IdentificationError(
+            f"The outcome {shown(fit.sample.name)} does not vary within the fixed effects, so "
+            "there is nothing left to explain. Remove an effect."
+        )
     if regression.residual_squares <= 1e-13 * regression.total_squares:
         columns = linear.matrix[:, fit.layout.support]
         sizes = np.abs(fit.coef(LINEAR)) * columns.std(axis=0)

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
-from semipar.covariance import make_covariance
-from semipar.errors import DataError, FormulaError, SemiparError, listing, shown
+from semipar.effects import FixedEffects
+from semipar.errors import DataError, FormulaError, listing, shown
+from semipar.formula.dependence import Dependence
+from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.parse import ModelFormula
 from semipar.formula.values import Cells
 from semipar.sample import Sample, SelectedSample
+
+_INDEPENDENT = Dependence()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,44 +50,52 @@ def build_design(
     formula: ModelFormula,
     data: Any,
     scope: Mapping[str, Any],
+    dependence: Dependence = _INDEPENDENT,
     *,
-    cov_type: str = "HC2",
     focus: Iterable[str] = (),
     weights: Any = None,
-    cluster: Any = None,
     absorbs_level: bool = False,
+    absorbs_categories: bool = False,
 ) -> tuple[Design, Sample | SelectedSample]:
     """Bind a formula to data. Missing values go first, and then terms are computed."""
     frame = Frame(data)
     if len(frame) == 0:
         raise DataError("The data has no rows.")
     frame.check_alignment()
-    weights, cluster = _column(frame, "weights", weights), _column(frame, "cluster", cluster)
+    weights = None if weights is None else frame.named("weights", weights)
+    groupings = dependence.columns(frame)
     outcome = Equation(formula, frame, scope)
     selection = Equation(formula.selection, frame, scope) if formula.selection else None
     equations = [selection, outcome] if selection else [outcome]
-    reserved = {weights, cluster, *(name for index in outcome.indexes for name in index.variables)}
+    reserved = {weights, *groupings, *(name for f in outcome.special for name in f.variables)}
     reserved |= {name for equation in equations for name in equation.response.variables}
     for equation in equations:
         equation.expand(frame, reserved, absorbs_level and equation is outcome)
     _check_sides(outcome, equations)
 
     first = equations[0].read(frame, with_response=True)
-    for name in filter(None, (weights, cluster)):
+    for name in filter(None, (weights, *groupings)):
         first.missing[name] = frame.missing(name)
     rows = np.arange(len(frame))
     rows, dropped = _drop(rows, first.complete(rows), first.missing)
-    weight_values = None
-    if weights:
-        weight_values = _weights(Cells.of_column(frame, weights, rows))
-        if zero := int(np.sum(weight_values == 0)):
-            dropped["zero weight"] = zero
-            rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
+    weight_values = _weights(Cells.of_column(frame, weights, rows)) if weights else None
+    if weight_values is not None and (zero := int(np.sum(weight_values == 0))):
+        dropped["zero weight"] = zero
+        rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
+    if absorbs_categories:
+        outcome.absorb_large_categories(frame, rows, _names(focus))
+    effects, repeated = bind_effects(outcome.effects, frame, rows)
+    if singletons := int(np.sum(~repeated)):
+        dropped[f"singleton{'s' * (singletons > 1)}"] = singletons
+        rows, weight_values = (
+            rows[repeated],
+            None if weight_values is None else weight_values[repeated],
+        )
     scale = 1.0 if weight_values is None else float(weight_values.mean())
     weight_values = None if weight_values is None else weight_values / scale
-    clusters = _clusters(Cells.of_column(frame, cluster, rows)) if cluster else None
-    covariance = make_covariance(cov_type, clusters, cluster or "")
-    kept = Rows(frame.labels[rows], dropped)
+    known = {effect.factor: effect.codes for effect in effects}
+    covariance = dependence.covariance(groupings, frame, rows, known)
+    kept = Rows(frame.labels_of(rows), dropped)
     text = formula.response.formula
 
     if selection is None:
@@ -92,7 +104,13 @@ def build_design(
         transformed = [index for index in outcome.indexes if index.factors[0].expression]
         raw = frame.subset({name for index in transformed for name in index.variables}, rows)
         sample = Sample(
-            outcome.response.label, response, linear, covariance, smooths, weight_values
+            outcome.response.label,
+            response,
+            linear,
+            covariance,
+            smooths,
+            weight_values,
+            FixedEffects(effects, weight_values) if effects else None,
         )
         return Design(text, outcome, kept, None, None, weights, scale, raw), sample
 
@@ -137,23 +155,6 @@ def _names(focus: Any) -> list[str]:
     return [str(name) for name in ([focus] if np.isscalar(focus) else focus)]
 
 
-def _column(frame: Frame, argument: str, given: Any) -> str | None:
-    """The name of the column for ``weights`` or ``cluster``; a vector joins the frame."""
-    if given is None:
-        return None
-    if isinstance(given, list | tuple) and len(given) < len(frame):
-        raise SemiparError(f'{argument} takes the name of one column, as in {argument}="name".')
-    if np.isscalar(given):
-        if str(given) not in frame:
-            raise DataError(f"{argument} names a column. {frame.absent(str(given))}")
-        return str(given)
-    # data["w"] is the column w, which the dot must then skip.
-    name = str(getattr(given, "name", None))
-    frame.attach(f"<{argument}>", given)
-    same = name in frame and frame.column(f"<{argument}>").array.equals(frame.column(name).array)
-    return name if same else f"<{argument}>"
-
-
 def _weights(cells: Cells) -> Array:
     weights = cells.numbers()
     if (weights < 0).any():
@@ -162,15 +163,6 @@ def _weights(cells: Cells) -> Array:
     if not weights.any():
         raise DataError(f"The weights {shown(cells.name)} are all zero, so no row is left.")
     return weights
-
-
-def _clusters(cells: Cells) -> Array:
-    """Number the clusters in the order of their labels, which row order cannot change."""
-    cells.check_spelling(fold_case=False)
-    cells.check_digits()
-    codes, labels = pd.factorize(cells.values)
-    keys = labels if labels.dtype.kind in "fiu" else labels.map(str)
-    return np.argsort(np.argsort(np.asarray(keys)))[codes]
 
 
 def _drop(rows: Array, kept: Array, missing: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:

@@ -1,5 +1,6 @@
 """One equation bound to a frame: its terms, its rows and its arrays."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import DataError, FormulaError, IdentificationError, shown, suggestion
+from semipar.formula.effects import EffectTerm
 from semipar.formula.encoder import Encoder, Reading
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame, quoted
-from semipar.formula.limits import check_size
+from semipar.formula.limits import check_size, is_large_category
 from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
 from semipar.formula.terms import Expander, Term
 from semipar.formula.values import Cells
@@ -77,6 +79,12 @@ class Equation:
             for term in formula.smooths
             if not _is_dot(term)
         ]
+        self.effects: list[EffectTerm] = []
+        for call in formula.effects:
+            factors = tuple(dict.fromkeys(map(self._expander.factor, call.factors)))
+            term = EffectTerm(factors, self._expander.factor(call.slope) if call.slope else None)
+            if term.name not in (other.name for other in self.effects):
+                self.effects.append(term)
         #: Columns that ``s(.)`` sent to the linear part.
         self.too_discrete: list[str] = []
 
@@ -99,20 +107,39 @@ class Equation:
                 elif term:
                     self.too_discrete.append(term[0].label)
                     terms.setdefault(key, (term, False))
-        self.intercept |= absorbs_level or bool(self.indexes)
+        self.intercept |= absorbs_level or bool(self.indexes or self.effects)
         self._typed = [typed for _, typed in terms.values()]
         typed_factors = {factor for term, typed in terms.values() if typed for factor in term}
         for name in _variables([f for t, _ in terms.values() for f in t if f not in typed_factors]):
             frame.check_for_dot(name)
         absorbed = [index.factors for index in self.indexes if len(index.factors) == 1]
+        absorbed += [(e.slope,) for e in self.effects if e.slope]
         self.encoder = Encoder([term for term, _ in terms.values()], self.intercept, absorbed)
         check_size(len(frame), sum(index.term.df or 10 for index in self.indexes), "The curves")
         del self._expander  # It holds the caller's frame and scope.
 
+    def absorb_large_categories(self, frame: Frame, rows: Array, focus: Collection[str]) -> None:
+        """Treat a ``C()`` whose dummies would be very many as ``fe()``, if it stands alone."""
+        uses = Counter(factor for term in self.encoder.terms for factor in term)
+        named = "\n".join(map(normalised, focus))
+        for at, (factor, *others) in reversed([*enumerate(self.encoder.terms)]):
+            alone = self.intercept and not others and uses[factor] == 1
+            if not alone or not factor.is_plain_category or normalised(factor.label) in named:
+                continue
+            if is_large_category(factor.labels(frame, rows).count, len(rows)):
+                self.effects.insert(0, EffectTerm((factor,), as_category=True))
+                del self.encoder.terms[at], self._typed[at]
+
+    @property
+    def special(self) -> list[Factor]:
+        """The factors inside ``s()`` and ``fe()``."""
+        terms = [*(i.factors for i in self.indexes), *(e.all_factors for e in self.effects)]
+        return [factor for term in terms for factor in term]
+
     @property
     def factors(self) -> list[Factor]:
         """Every factor on the right-hand side."""
-        terms = [*self.encoder.terms, *(index.factors for index in self.indexes)]
+        terms = [*self.encoder.terms, self.special]
         return list(dict.fromkeys(factor for term in terms for factor in term))
 
     @property
@@ -126,8 +153,7 @@ class Equation:
 
     def read(self, frame: Frame, with_response: bool) -> Reading:
         """Load the columns and find the missing values."""
-        others = [factor for index in self.indexes for factor in index.factors]
-        return Reading(frame, self.encoder.terms, [self.response] * with_response + others)
+        return Reading(frame, self.encoder.terms, [self.response] * with_response + self.special)
 
     def arrays(
         self, reading: Reading, rows: Array, focus: Collection[str]
@@ -194,15 +220,18 @@ class Equation:
         """The columns that a fit kept, and the indexes, of new rows."""
         indexes = {index.key: index.values(reading.frame, rows) for index in self.indexes}
         matrix = self.encoder.matrix(reading, rows)
+        effects = tuple(term.on_new(reading.frame, rows) for term in self.effects)
         for name, alias in fitted.aliases.items():
-            if (broken := alias.broken_by(matrix)).any():
+            if (broken := alias.broken_by(matrix, effects)).any():
                 raise IdentificationError(
                     f"The fit says nothing about {reading.frame.describe_rows(rows[broken])} of "
                     f"the new data, whose combination of values it never saw: {shown(name)} "
                     f"{fitted.omitted[name]} in the fitted rows. Drop such rows."
                 )
         return Inputs(
-            matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.origins], indexes
+            matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.origins],
+            indexes,
+            effects=effects,
         )
 
     def _index_factor(self, span: Span, frame: Frame) -> Factor:

@@ -37,6 +37,7 @@ _ROUTES = {
     "relevel": 'For another base level write C(x, contr.treatment("level")).',
     "interaction": "For every combination of two categories write C(a):C(b).",
     "cut": "For bins write C(np.digitize(x, [10, 20])), or compute them with pandas.cut.",
+    "fe": "fe() is a term of its own, added with +. For slopes write fe(a):x.",
     "offset": "Subtract it from the outcome, as in I(y - x) ~ ...",
     "as.numeric": "Convert the column first, with pandas.to_numeric.",
 }
@@ -69,6 +70,7 @@ class Expression:
         self._check(tree, len(frame))
         #: Whether it is ``C()`` of a bare column, whose cells are then labels and not numbers.
         self.only_labels = bool(re.fullmatch(rf"C\({_ALIAS.pattern}(,.*)?\)", ast.unparse(tree)))
+        self.options = "," in ast.unparse(tree)
         #: Whether it calls a method or a function that may look at neighbouring rows.
         self.may_use_order = not all(map(self._ignores_order, ast.walk(tree)))
         rewriter = Rewriter(FUNCTIONS | self._context)

@@ -68,6 +68,17 @@ class Factor:
         """One column of numbers, for an outcome or a smoothed variable."""
         return self._one_column(frame, rows).numbers()
 
+    def labels(self, frame: Frame, rows: Array) -> Cells:
+        """One column of labels, for fixed effects."""
+        if self.is_plain_category:
+            return Cells.of_column(frame, self.variables[0], rows)
+        return self._one_column(frame, rows)
+
+    @property
+    def is_plain_category(self) -> bool:
+        """Whether it is ``C()`` of a column, without options."""
+        return bool(self.expression and self.expression.only_labels and not self.expression.options)
+
     def indicator(self, frame: Frame, rows: Array) -> Array:
         """One column of zeros and ones."""
         return self._one_column(frame, rows).indicator()
@@ -121,8 +132,8 @@ class Factor:
         result = self._evaluate(frame, rows)
         if not isinstance(result, pd.Series):
             raise FormulaError(
-                f"{shown(self.label)} is a category or has several columns, but an outcome or a "
-                "smoothed variable must be one column of numbers."
+                f"{shown(self.label)} is a category or has several columns, but an outcome, a "
+                "smoothed variable or the slope of fe() must be one column of numbers."
             )
         return Cells(self.label, result, frame, rows)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array, chunks
-from semipar.errors import DataError, listing, shown, suggestion
+from semipar.errors import DataError, SemiparError, listing, shown, suggestion
 from semipar.formula.foreign import as_table, is_number, to_series
 
 _NATIVE = (pd.DataFrame, pd.Series, Mapping, list, np.ndarray)
@@ -144,11 +144,29 @@ class Frame:
             )
         self._outside[name] = pd.Series(values)
 
+    def named(self, argument: str, given: Any) -> str:
+        """The name of the column that an argument stands for; a vector joins the frame."""
+        if isinstance(given, list | tuple) and len(given) < len(self):
+            raise SemiparError(f'{argument} takes the name of one column, as in {argument}="name".')
+        if np.isscalar(given):
+            if str(given) not in self:
+                raise DataError(f"{argument} names a column. {self.absent(str(given))}")
+            return str(given)
+        # data["w"] is the column w, which the dot must then skip.
+        name = str(getattr(given, "name", None))
+        self.attach(f"<{argument}>", given)
+        same = name in self and self.column(f"<{argument}>").array.equals(self.column(name).array)
+        return name if same else f"<{argument}>"
+
+    def labels_of(self, rows: Array) -> pd.Index:
+        """The labels of some rows, in rising order."""
+        return self.labels if len(rows) == len(self) else self.labels[rows]
+
     def subset(self, names: Iterable[str], rows: Array) -> pd.DataFrame:
         """A copy of some columns and rows."""
         whole = len(rows) == len(self)
         columns = {name: self.column(name).array[slice(None) if whole else rows] for name in names}
-        return pd.DataFrame(columns, index=self.labels[rows], copy=whole)
+        return pd.DataFrame(columns, index=self.labels_of(rows), copy=whole)
 
     def describe_rows(self, rows: Array) -> str:
         """Name rows by their labels."""

@@ -108,6 +108,15 @@ class SmoothTerm:
 
 
 @dataclass(frozen=True)
+class EffectCall:
+    """An ``fe()`` call, and the variable that it may give slopes to."""
+
+    span: Span
+    factors: tuple[Span, ...]
+    slope: Span | None = None
+
+
+@dataclass(frozen=True)
 class ModelFormula:
     """One equation, and the selection equation that may go with it."""
 
@@ -115,6 +124,7 @@ class ModelFormula:
     linear: Chain
     smooths: tuple[SmoothTerm, ...]
     selection: "ModelFormula | None"
+    effects: tuple[EffectCall, ...] = ()
 
 
 def parse(formula: str) -> ModelFormula:
@@ -149,7 +159,7 @@ def _equation(span: Span) -> ModelFormula:
         raise span.error(f"An equation needs one ~, with the outcome on its left. {_EXAMPLE}")
     response, right = sides
     parts = right.split("|")
-    linear, smooths = [], []
+    linear, smooths, effects = [], [], []
     selections: list[ModelFormula] = []
     for part in parts:
         for sign, term in parse_terms(part).links:
@@ -160,19 +170,47 @@ def _equation(span: Span) -> ModelFormula:
                 smooths.append(_smooth(where, smooth))
             elif sign == "+" and selection is not None:
                 selections.append(_selection(where, selection, bool(selections)))
+            elif sign == "+" and (calls := _effects(term)):
+                effects += calls
             elif part is parts[0] or sign == "-":
                 linear.append((sign, term))
             else:
                 raise where.error(
-                    f"Only s() and select() can follow the bar. Write s({where.text}) for a curve, "
-                    "or move the term before the bar."
+                    f"Only s(), fe() and select() can follow the bar. Write s({where.text}) for a "
+                    f"curve or fe({where.text}) for fixed effects, or move the term before the bar."
                 )
     return ModelFormula(
         _single_term(response),
         Chain(right, tuple(linear)),
         tuple(smooths),
         selections[0] if selections else None,
+        tuple(effects),
     )
+
+
+def _effects(term: Chain | Span) -> list[EffectCall]:
+    """``fe(a)``, ``fe(a):x`` or both, as ``fe(a)*x``; nothing for any other term."""
+    links = term.links if isinstance(term, Chain) else (("+", term),)
+    operands = [operand for _, operand in links if isinstance(operand, Span)]
+    calls = [(span, inside) for span in operands if (inside := span.arguments("fe"))]
+    if not calls:
+        return []
+    where, (call, inside) = term if isinstance(term, Span) else term.span, calls[0]
+    slopes = [span for span in operands if span is not call]
+    crossed = len(links) == 2 and len(slopes) == 1 and links[1][0] in ":*"
+    if len(calls) > 1 or (len(links) > 1 and not crossed):
+        raise where.error(
+            "Write fe(a, b) for each combination of two factors, and fe(a):x for a slope in one "
+            "variable for each level."
+        )
+    factors = tuple(inside.split(","))
+    if any(re.fullmatch(r"\.?|\w+\s*(?:=(?!=)|[+:*^]).*", factor.syntax) for factor in factors):
+        raise call.error(
+            "fe() takes columns and no options. Write fe(a) + fe(b) for two sets of effects, and "
+            "fe(a, b) for one effect for each combination."
+        )
+    found = [EffectCall(where, factors, slope) for slope in slopes]
+    return found if slopes and links[1][0] == ":" else [EffectCall(where, factors), *found]
 
 
 def _single_term(span: Span) -> Span:
@@ -191,6 +229,8 @@ def _selection(call: Span, inside: Span, repeated: bool) -> ModelFormula:
     if len(inside.split("~")) != 2:
         raise call.error("select() holds an equation, such as select(works ~ age + kids).")
     equation = _equation(inside)
+    if equation.effects:
+        raise call.error("A probit cannot absorb effects. If each level has many rows, write C().")
     if equation.smooths or equation.selection:
         raise call.error(
             "The selection equation is a probit with linear terms. For a curve in it, "

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from semipar.arrays import Array
+from semipar.arrays import Array, numbered
 from semipar.errors import DataError, listing, shown
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.limits import MAX_LEVELS
@@ -132,6 +132,23 @@ class Cells:
             )
         return found
 
+    def numbered(self) -> tuple[Array, pd.Index]:
+        """Each cell's position among the sorted distinct cells, which row order cannot change."""
+        dtype = self.values.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "iu" and dtype != np.uint64:
+            codes, distinct = numbered(self.values.to_numpy())
+            return codes, pd.Index(distinct)
+        self.check_digits()
+        codes, labels = self._factorised
+        if isinstance(dtype, pd.CategoricalDtype):
+            labels = labels.astype(dtype.categories.dtype)
+        if labels.dtype.kind not in "fiubM":
+            self.check_spelling(fold_case=False)
+        order = np.argsort(
+            labels.to_numpy() if labels.dtype.kind in "fiubM" else np.asarray(labels.map(str))
+        )
+        return np.argsort(order)[codes], labels[order]
+
     def check_digits(self) -> None:
         """Refuse labels stored as floats that are too long for neighbours to have stayed apart."""
         if self.values.dtype.kind != "f":
@@ -235,16 +252,25 @@ class Cells:
         arrow = isinstance(values.dtype, pd.ArrowDtype)
         return types.infer_dtype(values.to_numpy(dtype=object) if arrow else values)
 
+    @property
+    def count(self) -> int:
+        """The number of distinct cells."""
+        return len(self._factorised[1])
+
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
         """Each cell's position among the distinct cells, and those."""
+        codes, cells = self._factorised
+        return codes, np.asarray(cells, dtype=object)
+
+    @cached_property
+    def _factorised(self) -> tuple[Array, pd.Index]:
         try:
-            codes, cells = pd.factorize(self.values)
+            return pd.factorize(self.values)
         except (TypeError, NotImplementedError):
             raise DataError(
                 f"{shown(self.name)} holds lists or other containers. Give each cell one value."
             ) from None
-        return codes, np.asarray(cells, dtype=object)
 
 
 def _is_number(cell: Any) -> bool:

@@ -12,7 +12,7 @@ from semipar.inference.curves import SeriesCurve
 from semipar.sample import Sample
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.series import Series
-from semipar.solvers.least_squares import CollinearError, Regression
+from semipar.solvers.least_squares import CollinearError, LastBlock, Regression
 from semipar.terms.layout import LINEAR, Layout
 
 #: Curves do not grow into the last third of the rows, which the noise needs.
@@ -35,13 +35,11 @@ class SeriesModel:
 class SeriesRegression:
     """A layout fitted to a sample. It holds large arrays, so fits keep its ``model`` instead."""
 
-    def __init__(
-        self, sample: Sample, layout: Layout, linear_products: Array | None = None
-    ) -> None:
+    def __init__(self, sample: Sample, layout: Layout, last: LastBlock | None = None) -> None:
         self.sample, self.layout = sample, layout
         columns = layout.columns(sample.inputs)
         self.regression = Regression(
-            columns, sample.response, sample.weights, layout.intercept, linear_products
+            columns, sample.response, sample.weights, layout.intercept, last, sample.effects
         )
         self.values = dict(zip(layout.curves, columns, strict=False))
 
@@ -77,7 +75,7 @@ class SeriesRegression:
     ) -> "SeriesRegression":
         """The fit with larger bases for the curves whose partial residuals call for them."""
         curves, sample = dict(self.layout.curves), self.sample
-        spare = self.regression.df_resid - sample.size // _ROWS_FOR_NOISE
+        spare = self.regression.df_resid - sample.free_rows // _ROWS_FOR_NOISE
         for key in curves if keys is None else keys:
             if spare > 0:
                 term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
@@ -97,7 +95,7 @@ class SeriesRegression:
             return self
         try:
             layout = replace(self.layout, curves=curves)
-            return SeriesRegression(sample, layout, self.regression.last_products)
+            return SeriesRegression(sample, layout, self.regression.last)
         except CollinearError:
             return self
 

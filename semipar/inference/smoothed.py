@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from semipar.arrays import Array
 from semipar.covariance.equations import FirstStep
@@ -17,7 +16,6 @@ from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Grid
 from semipar.smoothers.linear import LinearProjection
 from semipar.smoothers.series import Spline
-from semipar.solvers.least_squares import matrix_root
 from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm
 
@@ -42,7 +40,8 @@ class SmoothedCurve(FittedCurve):
     @property
     def has_errors(self) -> bool:
         """Whether intervals for the curve can be justified."""
-        return isinstance(self.projection, LinearProjection) or self.smoother.can_bootstrap
+        resamples = self.smoother.can_bootstrap and self.sample.covariance.can_resample
+        return isinstance(self.projection, LinearProjection) or resamples
 
     @property
     def has_slopes(self) -> bool:
@@ -61,8 +60,8 @@ class SmoothedCurve(FittedCurve):
         if not self.has_errors:
             raise IdentificationError(
                 f"There are no intervals for a curve fitted by {self.smoother.name}: its smoothing "
-                "bias is unknown, and resampling does not reveal it. The coefficients' intervals "
-                'are valid. For the curve, fit again with smoother="spline" or "kernel".'
+                "bias is unknown, and resampling cannot reveal it here. The coefficients' "
+                'intervals are valid. For the curve, use smoother="spline" or "kernel".'
             )
         smooth, grid = self.estimate.smooth, self._grid
         term = SeriesTerm(smooth, grid, grid(smooth.index).mean(axis=0))
@@ -93,15 +92,9 @@ class SmoothedCurve(FittedCurve):
             return self.projection.binned.grid
         return Grid.covering(self.series.index, _BOOTSTRAP_NODES)
 
-    @property
-    def _units(self) -> Array:
-        return self.sample.covariance.units(self.series.index, self.sample.response)
-
     def _exact_root(self, projection: LinearProjection) -> Array:
-        rows, units = np.arange(self.sample.size), self._units
-        scores = sparse.csr_array((self.noise * self.sample.root_weights, (rows, units)))
-        binned = projection.binned.spread.T @ scores
-        return projection.operator @ matrix_root((binned @ binned.T).toarray())
+        errors = self.noise * self.sample.root_weights
+        return projection.operator @ self.sample.covariance.root(projection.binned.spread.T, errors)
 
     def _bootstrap_root(self, grid: Grid) -> Array:
         """A wild bootstrap round a smooth pilot.
@@ -109,8 +102,8 @@ class SmoothedCurve(FittedCurve):
         Round the fit itself the bootstrap is inconsistent for fits with active constraints.
         Errors are measured from the pilot, so they include the smoother's bias.
         """
-        sample, units = self.sample, self._units
-        index = self.series.index
+        sample, index = self.sample, self.series.index
+        units = sample.covariance.units(index, sample.response)
         pilot = Spline().fit(index, self.projection.fitted, sample.weights)
         smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []

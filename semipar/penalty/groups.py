@@ -45,28 +45,28 @@ def group_lasso(
     return GroupFit(level, penalties, coef[0, 0], solver.active(coef)[0])
 
 
-def plugin_group_lasso(blocks: Blocks, target: Array) -> GroupFit:
+def plugin_group_lasso(blocks: Blocks, target: Array, df_absorbed: int = 0) -> GroupFit:
     """The group Lasso with the noise iterated from least squares on its support."""
     solver, levels = blocks.solver(), noise_levels(blocks)
     correlation = solver.correlate(target[None, None])
     scores = solver.group_norms(correlation[0, 0]) / levels
     active, seen = scores == scores.max(), []
-    squares = blocks.columns**2
+    squares, rows = blocks.columns**2, len(target) - df_absorbed
     for _ in range(_MAX_PASSES):
         seen.append(active.tobytes())
-        noise, resid = _refit_noise(blocks.rows_of(active), target)
+        noise, resid = _refit_noise(blocks.rows_of(active), target, rows)
         # A block whose leverage meets large errors, or an outlier, has a noisier score.
         spread = np.add.reduceat(squares @ resid**2, solver.starts[:-1]) / blocks.sizes
         penalties = noise * levels * np.maximum(np.sqrt(ratio(spread, resid @ resid)) / _CHANCE, 1)
         coef = solver.solve(target[None, None], penalties[None], None, 1e-9, correlation)
         active = solver.active(coef)[0]
-        if active.tobytes() in seen or blocks.sizes[active].sum() > len(target) / 2:
+        if active.tobytes() in seen or blocks.sizes[active].sum() > rows / 2:
             break
     return GroupFit(float(noise * levels.max()), penalties, coef[0, 0], active)
 
 
-def _refit_noise(columns: Array, target: Array) -> tuple[float, Array]:
+def _refit_noise(columns: Array, target: Array, rows: int) -> tuple[float, Array]:
     gram = columns @ columns.T + 1e-9 * len(target) * np.eye(len(columns))
     resid = target - np.linalg.solve(gram, columns @ target) @ columns
-    noise = row_norms(resid) / np.sqrt(max(len(target) - len(columns) - 1, 1))
+    noise = row_norms(resid) / np.sqrt(max(rows - len(columns) - 1, 1))
     return float(max(noise, 1e-4 * target.std(), 1e-300)), resid

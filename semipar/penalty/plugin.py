@@ -32,7 +32,10 @@ def plugin_level(rows: int, columns: int, constant: float = SLACK) -> float:
 class Plugin:
     """Plug-in Lassos on one set of columns, held as rows with mean square one."""
 
-    def __init__(self, columns: Array, covariance: Covariance = _INDEPENDENT) -> None:
+    def __init__(
+        self, columns: Array, covariance: Covariance = _INDEPENDENT, df_absorbed: int = 0
+    ) -> None:
+        self._free_rows = columns.shape[1] - df_absorbed
         self.columns, self._covariance = np.ascontiguousarray(columns), covariance
         self._squares = self.columns**2
         self.level = plugin_level(columns.shape[1], len(columns))
@@ -41,7 +44,8 @@ class Plugin:
         """The spread of each column's score, for each row of residuals."""
         squares = self._covariance.score_squares(self.columns, self._squares, resid)
         floor = (_LOADING_FLOOR * row_norms(resid)[:, None]) ** 2
-        room = np.maximum(resid.shape[1] - np.reshape(used, (-1, 1)), 1)
+        rows = self._free_rows if self._covariance.independent else resid.shape[1]
+        room = np.maximum(rows - np.reshape(used, (-1, 1)), 1)
         return np.sqrt(np.maximum(squares, floor) / room)
 
     def fit(self, targets: Array) -> Array:
@@ -80,7 +84,7 @@ class Plugin:
         solver, coef = Lasso(self.columns), np.zeros(len(self.columns))
         support = np.flatnonzero(start & self.columns.any(axis=1))
         seen: list[tuple[list[int], list[int]]] = []
-        while len(seen) < MAX_PASSES and (not seen or len(support) < len(target) / 2):
+        while len(seen) < MAX_PASSES and (not seen or len(support) < self._free_rows / 2):
             pulls = np.linalg.pinv(self.columns[support].T, COLLINEAR)
             refit = pulls @ target
             strengths = np.bincount(support, ratio(refit, row_norms(pulls)), len(coef))
@@ -88,7 +92,7 @@ class Plugin:
             scores = self._covariance.root(pulls, resid)
             # The larger of the robust and the classical error, as the robust one can be noisy.
             se = np.maximum(row_norms(scores), row_norms(pulls) * resid.std())
-            bound = self.level / SLACK * len(target) / np.sqrt(len(target) - used)
+            bound = self.level / SLACK * len(target) / np.sqrt(self._free_rows - used)
             sure = support[np.abs(refit) > np.where(confounders[support], _SIGNIFICANT, bound) * se]
             state = support.tolist(), sure.tolist()
             if state in seen:
@@ -113,8 +117,8 @@ class Plugin:
         if sparing and real.size:
             total, counts = row_norms(targets)[:, None] ** 2, np.cumsum(real, axis=1)
             left = np.maximum(1 - ratio(np.cumsum(effects**2, axis=1), total), COLLINEAR**2)
-            cost = targets.shape[1] * np.log(left) + 2 * np.log(len(self.columns)) * counts
-            cost[counts > targets.shape[1] / 2] = np.inf
+            cost = self._free_rows * np.log(left) + 2 * np.log(len(self.columns)) * counts
+            cost[counts > self._free_rows / 2] = np.inf
             best = np.insert(cost, 0, 0.0, axis=1).argmin(axis=1)
             real &= np.arange(real.shape[1]) < best[:, None]
         return targets - ((effects * real)[:, None] @ stack)[:, 0], real.sum(axis=1)

@@ -83,8 +83,15 @@ class LassoStep:
     """
 
     def __init__(
-        self, standard: Array, spread: Array, response: Array, focus: Array, covariance: Covariance
+        self,
+        standard: Array,
+        spread: Array,
+        response: Array,
+        focus: Array,
+        covariance: Covariance,
+        df_absorbed: int = 0,
     ) -> None:
+        self._df_absorbed = df_absorbed
         self._standard, self._spread, self._response = standard, spread, response
         self._focus, self._covariance = focus, covariance
         self._columns, self._target = self._standard, response
@@ -96,7 +103,7 @@ class LassoStep:
 
     def plugin(self, start: Array, confounders: Array) -> LassoFit:
         """The Lasso under the plug-in rule; the masks are as for ``Plugin.fit_outcome``."""
-        plugin = Plugin(self._columns, self._covariance)
+        plugin = Plugin(self._columns, self._covariance, self._df_absorbed)
         coef = plugin.fit_outcome(self._target, start, confounders)
         return LassoFit("plugin", plugin.level, self._own_units(coef))
 
@@ -142,7 +149,9 @@ class LassoStep:
     def _square_root(self) -> tuple[float, Array]:
         """Minimise rms(residual) + level * |b|: a Lasso whose penalty scales with its noise."""
         count, rows = self._columns.shape
-        level = float(-SLACK * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows))
+        level = float(
+            -SLACK * special.ndtri(0.05 / (2 * count)) / np.sqrt(rows - self._df_absorbed)
+        )
         solver, coef = Lasso(self._columns), np.zeros(count)
         noise = total = self._noise(coef)
         for _ in range(2000):

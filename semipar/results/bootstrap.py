@@ -95,7 +95,10 @@ class Resampler:
     ) -> None:
         self._estimator, self._sample, self._names = estimator, sample, names
         rows = sample.selection if isinstance(sample, SelectedSample) else sample
-        self._method = method or ("pairs" if rows.covariance.independent else "cluster")
+        usual = (
+            "cluster" if not rows.covariance.independent else "wild" if rows.effects else "pairs"
+        )
+        self._method = method or usual
         self._check(rows)
         # Draws refer to a canonical order, so that the order of the rows changes nothing.
         keys = [rows.response, *rows.inputs.indexes.values(), rows.linear.matrix[:, :50]]
@@ -104,7 +107,10 @@ class Resampler:
         self._units = rows.covariance.units(*keys)
         self._normalised = _normalised(fit)
         self._fitted = fit.sample.response - fit.resid
-        self._noise = fit.resid * np.sqrt(fit.sample.size / fit.df_resid)
+        # Effects within the clusters cost their scores nothing.
+        effects = fit.sample.effects.dummies if fit.sample.effects else ()
+        nested = max((d.rank for d in effects if rows.covariance.nests(d.effect)), default=0)
+        self._noise = fit.resid * np.sqrt(fit.sample.size / (fit.df_resid + nested))
 
     def run(
         self, estimates: pd.Series, count: int, seed: int, n_jobs: int | None, progress: bool
@@ -145,6 +151,13 @@ class Resampler:
 
     def _check(self, rows: Sample) -> None:
         check_choice("method", self._method, ("pairs", "cluster", "wild"))
+        if not rows.covariance.can_resample:
+            raise SemiparError(
+                "No bootstrap keeps two kinds of cluster whole. Use the fit's own intervals, or "
+                "cluster one way."
+            )
+        if self._method == "pairs" and rows.effects and rows.covariance.independent:
+            raise SemiparError('Pairs would break up the fixed effects. Use method="wild".')
         if self._method == "cluster" and rows.covariance.independent:
             raise SemiparError("The cluster bootstrap needs clusters: fit with cluster=.")
         if self._method == "pairs" and not rows.covariance.independent:

@@ -89,11 +89,16 @@ class Coefficients(Summarised):
             places = {normalised(name): at for name, at in places.items()} | places
         for term in terms:
             if term not in places and normalised(term) not in places:
-                reason = self._linear.omitted.get(term)
-                hint = f"It was left out: it {reason}." if reason else suggestion(term, self._names)
-                raise SemiparError(f"The model has no coefficient {shown(term)}. {hint}")
+                raise SemiparError(
+                    f"The model has no coefficient {shown(term)}. {self._absent(term)}"
+                )
         found = (places.get(term) or places[normalised(term)] for term in terms)
         return np.array([at for positions in found for at in positions], dtype=np.intp)
+
+    def _absent(self, term: str) -> str:
+        """Why a term may have no coefficient."""
+        reason = self._linear.omitted.get(term)
+        return f"It was left out: it {reason}." if reason else suggestion(term, self._names)
 
     @cached_property
     def _groups(self) -> dict[str, list[int]]:

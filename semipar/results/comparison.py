@@ -76,6 +76,7 @@ def compare(
         "Rows",
         "Selected rows",
         "R-squared",
+        "Within R-squared",
         "Std errors",
     )
     below = [[label, *(fact.get(label, "") for fact in facts)] for label in order]

@@ -9,6 +9,8 @@ import pandas as pd
 
 from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates, critical_value
+from semipar.effects import FixedEffects
+from semipar.errors import IdentificationError, listing
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame
 from semipar.results.coefficients import check_alpha
@@ -47,6 +49,15 @@ class Points:
 
         first = inputs(selection, selection_columns).matrix
         return cls(frame.labels, rows, replace(inputs(outcome, columns), selection=first))
+
+    def check_linked(self, effects: FixedEffects) -> None:
+        """Refuse rows whose sum of fixed effects the fit cannot tell."""
+        if (unknown := effects.unidentified(self.inputs.effects)).any():
+            rows = listing(self.labels[self.complete[unknown]].tolist())
+            raise IdentificationError(
+                f"The fit says nothing about the new rows {rows}: no fitted rows link their "
+                "levels, or their level's slope never varied. Drop such rows."
+            )
 
     def evaluate(self, function: Callable[[Inputs], Array]) -> pd.Series:
         """A function of the complete rows' inputs, with NaN for the other rows."""

@@ -96,6 +96,22 @@ class Results(Coefficients):
         return 1 - (1 - self.rsquared) * rows / self.df_resid
 
     @property
+    def rsquared_within(self) -> float:
+        """The share that the fit explains of what the absorbed effects leave of the outcome."""
+        return 1 - self._squares(self._fit.resid) / self._fit.within_squares
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """Each absorbed effect's coefficients by level, under the name inside ``fe()``.
+
+        With ``intercept``, the slopes and the curves they add up to ``predict``. Unless there are
+        effects on slopes, each set averages zero over the rows. Only differences within a
+        connected group of levels are identified.
+        """
+        terms, found = self._design.outcome.effects, self._fit.effects
+        return {t.name: pd.Series(found[t.name], t.levels, name=t.name, copy=True) for t in terms}
+
+    @property
     def omitted(self) -> dict[str, str]:
         """Columns and curves that were left out because they cannot be estimated, with reasons."""
         return dict(self._fit.sample.linear.omitted)
@@ -167,7 +183,7 @@ class Results(Coefficients):
             With the rows' labels; NaN where a variable is missing. Beyond the range of a smoothed
             variable, its curve keeps the value at the edge.
         """
-        return self._points(new).evaluate(self._fit.predictor)
+        return self._points(new).evaluate(self._fit.predict)
 
     def get_prediction(self, new: Any = None) -> Prediction:
         """The expected outcome with its standard error; after a Lasso, given the terms selected.
@@ -177,6 +193,12 @@ class Results(Coefficients):
         new : frame, optional
             By default the rows of the fit.
         """
+        if self._fit.sample.effects:
+            raise IdentificationError(
+                "Absorbed effects have no standard errors, so predictions with them have none. A "
+                "curve's intervals come from smooth(name).conf_int(). To estimate the effects as "
+                "dummies, write C(name, contr.treatment)."
+            )
         points, joint = self._points(new), self._fit.joint
         mean, inside = points.evaluate(self._fit.predictor), self._inside(points.inputs)
         return Prediction.build(points, mean, joint.layout.rows, joint.estimates, inside)
@@ -208,8 +230,9 @@ class Results(Coefficients):
         ----------
         replications : int
         method : {"pairs", "cluster", "wild"}, optional
-            By default ``"cluster"`` if the fit has clusters, and else ``"pairs"``. The wild
-            bootstrap flips the residuals' signs, by cluster if there are clusters.
+            By default ``"cluster"`` if the fit has clusters, ``"wild"`` with absorbed effects, and
+            else ``"pairs"``. The wild bootstrap flips the residuals' signs, by cluster if there
+            are clusters. Under HAC errors, blocks of periods are the clusters.
         terms : list of str, optional
             By default the coefficients that the summary shows with a standard error.
         seed : int
@@ -269,6 +292,15 @@ class Results(Coefficients):
         plots.residuals(axes, fit.sample.response - fit.resid, fit.resid * fit.sample.root_weights)
         return axes[0].figure
 
+    def _absent(self, term: str) -> str:
+        for effect in self._design.outcome.effects:
+            if term.startswith((f"C({effect.name})", f"fe({effect.name})")) or term == effect.name:
+                return (
+                    f"It is absorbed: fixed_effects[{effect.name!r}] has its estimates. For their "
+                    f"errors and tests, write C({effect.name}, contr.treatment)."
+                )
+        return super()._absent(term)
+
     @property
     def _names(self) -> tuple[str, ...]:
         return self._fit.names
@@ -307,13 +339,17 @@ class Results(Coefficients):
         ]
 
     def _tables(self, alpha: float) -> list[tables.Table]:
+        within = f" ({number(self.rsquared_within)} within)" if self._fit.sample.effects else ""
         facts = [
             ("Formula", tables.formula(self._design)),
             ("Rows", tables.rows_used(self._design.rows)),
+            *tables.absorbed(self._design),
             *self._method(),
             (
                 "R-squared",
-                number(self.rsquared) + ", of the refit that predict uses" * self._penalised,
+                number(self.rsquared)
+                + within
+                + ", of the refit that predict uses" * self._penalised,
             ),
         ]
         return [tables.Table(facts, title=tables.title(self._fit)), *self._estimate_tables(alpha)]
@@ -326,9 +362,11 @@ class Results(Coefficients):
     def _facts(self, digits: int) -> dict[str, str]:
         """The rows under the coefficients in a comparison."""
         curves, terms = [s.name for s in self._shown_curves], self._fit.sample.linear.columns_of
+        effects = [term.words for term in self._design.outcome.effects]
         return {
             "Curves": ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}",
-            "Fixed effects": ", ".join(term.name for term in terms if term.is_fixed_effect),
+            "Fixed effects": ", ".join(effects + [t.name for t in terms if t.is_fixed_effect]),
+            "Within R-squared": number(self.rsquared_within, digits) if effects else "",
         }
 
     def _estimate_tables(self, alpha: float, title: str = "") -> list[tables.Table]:
@@ -354,7 +392,10 @@ class Results(Coefficients):
         sample = self._fit.sample
         if new is None:
             return Points(self._design.rows.labels, np.arange(sample.size), sample.inputs)
-        return Points.read(new, self._design.outcome, sample.linear)
+        points = Points.read(new, self._design.outcome, sample.linear)
+        if sample.effects and len(points.complete):
+            points.check_linked(sample.effects)
+        return points
 
     def _inside(self, inputs: Inputs) -> Array:
         inside = np.ones(len(inputs.matrix), dtype=bool)

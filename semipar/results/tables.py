@@ -47,6 +47,12 @@ def rows_used(rows: Rows, verb: str = "used") -> str:
     return f"{len(rows.labels):,} {verb}; {sum(rows.dropped.values()):,} dropped ({reasons})"
 
 
+def absorbed(design: Design) -> list[tuple[str, str]]:
+    """The absorbed effects, each with its number of levels."""
+    words = [f"{term.words} ({term.count:,})" for term in design.outcome.effects]
+    return [("Fixed effects", ", ".join(words))] * bool(words)
+
+
 def estimator(fit: Fit, selected: Sequence[str]) -> list[tuple[str, str]]:
     """The smoother and the penalty."""
     keys = list(fit.sample.smooths)
@@ -123,6 +129,8 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
         parts = ["each curve as a straight line"] * bool(fit.sample.own_smooths)
         parts += ["no correction for selection"] * (SELECTION_BIAS in fit.sample.smooths)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
+    if large := [term.factors[0].label for term in design.outcome.effects if term.as_category]:
+        notes.append(f"Absorbed for their size, and in fixed_effects: {names_in_words(large)}.")
     if shown and any(isinstance(curve, ResmoothedCurve) for curve in fit.curves.values()):
         notes.append(
             "The coefficients are from unpenalised splines; predict uses the penalised fit."

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from semipar.arrays import Array, Block, as_dense, chunks, ratio, row_norms, weighted_mean
+from semipar.effects import FixedEffects, Projection
 from semipar.errors import IdentificationError
 from semipar.passes import fill_rows, is_one_part, sum_over_rows
 from semipar.threads import lapack, one_blas_thread
@@ -36,12 +38,19 @@ class CollinearError(IdentificationError):
         return type(self), (self.dependent, self.relations, self.lengths)
 
 
+class LastBlock(NamedTuple):
+    """What regressions share if they have the same last block, response, weights and effects."""
+
+    products: Array
+    projection: Projection | None
+
+
 class Regression:
     """Least squares of a response on a constant and blocks of columns.
 
     Columns are centred and scaled inside, so units do not matter. ``coef`` has the constant
-    first, and ``resid`` and ``basis`` are multiplied by the root of the weights. ``last_products``
-    may come from an earlier regression with the same last block, response and weights.
+    first, and ``resid`` and ``basis`` are multiplied by the root of the weights. Fixed
+    ``effects`` are taken out of all but the constant, so that they average zero.
     """
 
     def __init__(
@@ -50,36 +59,45 @@ class Regression:
         response: Array,
         weights: Array | None = None,
         intercept: bool = True,
-        last_products: Array | None = None,
+        last: LastBlock | None = None,
+        effects: FixedEffects | None = None,
     ) -> None:
         count = intercept + sum(block.shape[1] for block in blocks)
-        if count >= len(response):
+        #: The degrees of freedom that the effects use beyond the constant.
+        self.effects, self.df_absorbed = effects, effects.rank - 1 if effects else 0
+        if count + self.df_absorbed >= len(response):
             raise IdentificationError(
-                f"The model needs {count:,} coefficients, but has only {len(response):,} rows. "
-                "Use fewer terms, a smaller df, or a penalty."
+                f"The model needs {count + self.df_absorbed:,} coefficients, but has only "
+                f"{len(response):,} rows. Use fewer terms, a smaller df, or a penalty."
             )
         self.size = len(response)
-        self._stack = stack = _Stack([*blocks, response[:, None]], weights, intercept)
-        gram = stack.gram(last_products)
-        lengths = np.sqrt(np.diag(gram))[:-1]
-        inverse, effects = _factor(stack, gram, lengths)
+        columns = [*blocks, response[:, None]]
+        projection = _projection(effects, columns, last) if effects else None
+        self._stack = stack = _Stack(columns, weights, intercept, projection)
+        gram = stack.gram(last.products if last else None)
+        # A column is judged against its length before the effects took their part.
+        explained = np.append(0.0, projection.explained) if projection else 0.0
+        lengths = np.sqrt(np.diag(gram) + explained)[:-1]
+        inverse, coordinates = _factor(stack, gram, lengths)
         self._to_basis = inverse / lengths[:, None]
-        self._centred_coef = self._to_basis @ effects
+        self._centred_coef = self._to_basis @ coordinates
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
         self.coef = self._centred_coef.copy()
+        #: The response's squares about its mean: within any effects, and between them.
         self.total_squares = float(gram[-1, -1])
-        #: The inner products among the last block's columns and the response.
-        self.last_products = gram[count - blocks[-1].shape[1] :, count - blocks[-1].shape[1] :]
+        self.squares_absorbed = float(projection.explained[-1]) if projection else 0.0
+        shared = blocks[-1].shape[1] + 1
+        self.last = LastBlock(gram[-shared:, -shared:], projection and projection.last(shared))
         if intercept:
-            self.total_squares -= float(effects[0]) ** 2
+            self.total_squares -= float(coordinates[0]) ** 2
             self.to_coef[0] -= stack.centres[:-1] @ self._to_basis
             self.coef[0] += stack.centres[-1] - stack.centres[:-1] @ self.coef
 
     @property
     def df_resid(self) -> int:
         """Rows less coefficients."""
-        return self.size - len(self.coef)
+        return self.size - len(self.coef) - self.df_absorbed
 
     @cached_property
     def resid(self) -> Array:
@@ -125,6 +143,7 @@ class Regression:
 
     def residualise(self, rows: Array) -> Array:
         """What the columns leave of other, already weighted, rows."""
+        rows = self.effects.residualise(rows) if self.effects else rows
         fitted = (rows @ self.basis.T) @ self.basis
         return np.subtract(rows, fitted, out=fitted)
 
@@ -136,18 +155,34 @@ class Regression:
         return basis
 
 
+def _projection(effects: FixedEffects, columns: list[Block], last: LastBlock | None) -> Projection:
+    if last is None or last.projection is None:
+        return effects.project(columns)
+    new = [effects.project(columns[:-2])] if columns[:-2] else []
+    return Projection.join([*new, last.projection])
+
+
 class _Stack:
     """A constant and blocks of columns, centred and weighted, as the rows of one array.
 
     Unless it is small, it is made anew for each part of the data, which is as fast as reading it.
     """
 
-    def __init__(self, blocks: Sequence[Block], weights: Array | None, intercept: bool) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        weights: Array | None,
+        intercept: bool,
+        projection: Projection | None,
+    ) -> None:
+        self._projection = projection
         self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
         self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
         self.size, self.count = len(blocks[-1]), self._starts[-1]
         self.centres = np.zeros(self.count)
-        if intercept:
+        if projection:
+            self.centres[1:] = projection.means
+        elif intercept:
             # The constant takes up what a mean of part of the rows leaves.
             some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
             share = None if weights is None else weights[some]
@@ -166,6 +201,8 @@ class _Stack:
         stack[: self._starts[0]] = 1.0
         for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
             np.subtract(part, self.centres[start:stop, None], out=stack[start:stop])
+        if self._projection:
+            stack[1:] -= self._projection.fitted(rows).T
         if self.root is not None:
             stack *= self.root[rows]
         return stack
@@ -178,6 +215,8 @@ class _Stack:
         with one_blas_thread():
             for block, (start, stop) in zip(self._blocks, pairwise(self._starts), strict=True):
                 total += block @ weights[start:stop]
+        if self._projection:
+            total -= self._projection.combined(weights[1:]).fitted()[:, 0]
         return total if self.root is None else np.multiply(total, self.root, out=total)
 
     def gram(self, known: Array | None) -> Array:
@@ -212,7 +251,9 @@ def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
 
 
 def _relations(triangle: Array) -> tuple[Array, Array]:
-    independent = orthonormal_stack(triangle.T[None].copy())[0].any(axis=1)
+    independent = orthonormal_stack(triangle.T[None].copy(), np.ones((1, len(triangle))))[0].any(
+        axis=1
+    )
     dependent = np.flatnonzero(~independent)
     relations = np.eye(len(triangle))[dependent]
     recipes = np.linalg.lstsq(triangle[:, independent], triangle[:, dependent], rcond=None)[0]

@@ -8,6 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array, Block, as_dense
+from semipar.effects import Effect
 from semipar.terms.linear import INTERCEPT
 from semipar.terms.smooth import SeriesTerm
 
@@ -24,6 +25,7 @@ class Inputs:
     indexes: Mapping[str, Array] = field(default_factory=dict)
     #: The selection equation's columns, if the model has one.
     selection: Array = field(default_factory=lambda: NO_POSITIONS)
+    effects: tuple[Effect, ...] = ()
 
     def __getitem__(self, rows: slice) -> "Inputs":
         indexes = {key: index[rows] for key, index in self.indexes.items()}

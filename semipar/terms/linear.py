@@ -1,13 +1,14 @@
 """The linear terms of an equation."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.effects import Effect, FixedEffects, effects_at
 from semipar.errors import IdentificationError, shown
 
 #: No column can have this name.
@@ -41,17 +42,22 @@ class LinearTerm:
 
 @dataclass(frozen=True, eq=False)
 class Alias:
-    """A combination of a typed term's column, which was left out, and others that is constant."""
+    """A combination of a typed term's column, which was left out, and others that is constant.
+
+    Beside fixed effects it is a sum of those, with the coefficients ``effects``.
+    """
 
     #: The columns' positions in the formula's matrix, and their weights.
     origins: Array
     weights: Array
     value: float
     tolerance: float
+    effects: Mapping[str, Array] | None = None
 
-    def broken_by(self, matrix: Array) -> Array:
+    def broken_by(self, matrix: Array, effects: Sequence[Effect]) -> Array:
         """Which rows of the formula's matrix lack the relation, and so cannot be predicted."""
-        return np.abs(matrix[:, self.origins] @ self.weights - self.value) > self.tolerance
+        value = effects_at(effects, self.effects) if self.effects else self.value
+        return np.abs(matrix[:, self.origins] @ self.weights - value) > self.tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +148,10 @@ class Regressors:
         )
 
     def leave_out(
-        self, reasons: Mapping[int, str], relations: Mapping[int, Array] | None = None
+        self,
+        reasons: Mapping[int, str],
+        relations: Mapping[int, Array] | None = None,
+        effects: FixedEffects | None = None,
     ) -> "Regressors":
         """Drop columns that cannot be estimated; it is an error to lose all that was asked for.
 
@@ -158,17 +167,19 @@ class Regressors:
             if relations is None or all(at in reasons for at in siblings):
                 whole = len(siblings) == len(self.columns_of[term]) > 1
                 raise cannot_estimate(term.name if whole else self.names[column], reasons[column])
-            aliases[self.names[column]] = self._alias(column, relations[column])
+            aliases[self.names[column]] = self._alias(column, relations[column], effects)
         omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
         kept = np.setdiff1d(np.arange(self.count), list(reasons))
         return replace(self.subset(kept), omitted=omitted, aliases=aliases)
 
-    def _alias(self, column: int, relation: Array) -> Alias:
+    def _alias(self, column: int, relation: Array, effects: FixedEffects | None) -> Alias:
         columns = np.flatnonzero(relation)
         weights = relation[columns] / relation[column]
         # Far above the rounding of float32, and far below the change of a level.
         tolerance = 1e-4 * np.abs(self.matrix[:, column]).max()
-        return Alias(self.origins[columns], weights, self.matrix[0, columns] @ weights, tolerance)
+        values = self.matrix[:, columns] @ weights
+        coef = effects.coefficients(values) if effects else None
+        return Alias(self.origins[columns], weights, values[0], tolerance, coef)
 
 
 def affordable_columns(rows: int) -> int:

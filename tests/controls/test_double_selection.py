@@ -55,7 +55,7 @@ def test_the_entry_test_admits_little_noise(noise):
             "heteroskedastic": values[0] * np.exp(0.6 * values[1, 0]),
             "clustered": values[0] + values[1][:, firm],
         }[noise]
-        covariance = make_covariance("HC2", firm if noise == "clustered" else None)
+        covariance = make_covariance("HC2", {"firm": firm} if noise == "clustered" else None)
         start = Selection(
             Candidates(rows[1:], np.arange(200), np.arange(400), covariance), np.empty((0, 400))
         )

@@ -1,0 +1,186 @@
+"""Least squares on any number of fixed effects."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array, Block, root_of
+from semipar.effects.dummies import CONSTANT, Dummies, Effect, effects_at
+from semipar.effects.schur import Schur
+from semipar.passes import is_one_part
+from semipar.threads import in_threads
+
+#: Rounding leaves errors in proportion to a column's size, so this share of its squares counts as
+#: its spread however small that is.
+_LEAST_SPREAD = 1e-8
+#: Effects of size one are recovered to within this, even where their levels are barely linked.
+_RECOVERED = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The fit of some columns on fixed effects."""
+
+    dummies: Sequence[Dummies]
+    #: The coefficients of each of those: levels by columns.
+    coef: Sequence[Array]
+    #: The columns' means, and the sums of squares about them that the effects explain.
+    means: Array
+    explained: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Projection"]) -> "Projection":
+        """Several projections' columns side by side."""
+        fields = (*zip(*(part.coef for part in parts), strict=True),)
+        means, explained = zip(*((part.means, part.explained) for part in parts), strict=True)
+        coef = [np.hstack(tables) for tables in fields]
+        return cls(parts[0].dummies, coef, np.hstack(means), np.hstack(explained))
+
+    def last(self, count: int) -> "Projection":
+        """That of the last columns."""
+        own = slice(len(self.means) - count, None)
+        coef = [table[:, own] for table in self.coef]
+        return Projection(self.dummies, coef, self.means[own], self.explained[own])
+
+    def combined(self, weights: Array) -> "Projection":
+        """That of one combination of the columns."""
+        coef = [table @ weights[:, None] for table in self.coef]
+        return Projection(self.dummies, coef, self.means[None] @ weights, np.full(1, np.nan))
+
+    def fitted(self, rows: slice | Array = slice(None)) -> Array:
+        """The fitted values less the means: rows by columns."""
+        total = None
+        for dummies, table in zip(self.dummies, self.coef, strict=True):
+            part = table.take(dummies.codes[rows], axis=0)
+            if dummies.values is not None:
+                part *= dummies.values[rows, None]
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
+        return total
+
+
+class FixedEffects:
+    """Some effects on a sample's rows, with its weights. Slopes alone get a ``constant``."""
+
+    def __init__(
+        self, effects: Sequence[Effect], weights: Array | None, constant: bool = True
+    ) -> None:
+        self.effects, self.weights, self.size = tuple(effects), weights, len(effects[0].codes)
+        by_factor = defaultdict(list)
+        for effect in effects:
+            by_factor[effect.factor].append(effect)
+        if constant and all(effect.slope is not None for effect in effects):
+            by_factor[CONSTANT].append(
+                Effect(CONSTANT, CONSTANT, np.zeros(self.size, dtype=np.intp), 1)
+            )
+        factors = sorted(by_factor.values(), key=lambda own: -len(own) * own[0].count)
+        self.first, *others = (Dummies.of_factor(own, weights) for own in factors)
+        self.rest = [dummies for own in others for dummies in own]
+        self.dummies = [*self.first, *self.rest]
+        self._schur = Schur(self.first, self.rest)
+        self._spans: dict[tuple[Dummies, ...], Array] = {}
+
+    def on(self, rows: Array, weights: Array) -> "FixedEffects":
+        """The effects on some of the rows, with new weights."""
+        return FixedEffects([effect.on(rows) for effect in self.effects], weights)
+
+    @cached_property
+    def rank(self) -> int:
+        """The degrees of freedom that they use, the constant included."""
+        return sum(dummies.rank for dummies in self.first) + self._schur.rank
+
+    def effective_share(self, dummies: Dummies) -> float:
+        """The share of an effect's columns that count; beyond the largest factor, on average."""
+        if dummies in self.first:
+            return 1.0
+        return self._schur.rank / max(sum(each.rank for each in self.rest), 1)
+
+    def project(self, blocks: Sequence[Block]) -> Projection:
+        """Regress each column of some blocks on the effects."""
+        sums, squares = self._sums(blocks)
+        total = self.size if self.weights is None else self.weights.sum()
+        levels = (own for own, d in zip(sums, self.dummies, strict=True) if d.values is None)
+        means = next(levels, np.zeros((1, len(squares)))).sum(axis=0) / total
+        for dummies, own in zip(self.dummies, sums, strict=True):
+            own -= np.outer(
+                dummies.squares if dummies.values is None else dummies.sums(None), means
+            )
+            own *= dummies.scale[:, None]
+        lengths = np.sqrt((squares - total * means**2).clip(0) + _LEAST_SPREAD * squares)
+        coef = self._schur.solve([own.copy() for own in sums] if self.rest else sums, lengths)
+        explained = np.sum(
+            [np.einsum("ij,ij->j", *pair) for pair in zip(sums, coef, strict=True)], 0
+        )
+        for dummies, own in zip(self.dummies, coef, strict=True):
+            own *= dummies.scale[:, None]
+        return Projection(self.dummies, coef, means, explained.clip(0))
+
+    def within(self, columns: Array) -> Array:
+        """What the effects leave of some columns, which are not weighted."""
+        projection = self.project([columns])
+        return columns - projection.means - projection.fitted()
+
+    def residualise(self, rows: Array) -> Array:
+        """The same for variables that are held as rows, times the root of the weights."""
+        root = root_of(self.weights, self.size)
+        return self.within((np.atleast_2d(rows) / root).T).T.reshape(rows.shape) * root
+
+    def span(self, wanted: Sequence[Dummies]) -> Array:
+        """Orthonormal rows for what the other effects leave of some effects' columns."""
+        if (key := tuple(wanted)) not in self._spans:
+            rows = np.vstack([np.eye(d.count)[:, d.codes] * d.entries() for d in wanted])
+            if others := [dummies.effect for dummies in self.dummies if dummies not in wanted]:
+                rows = FixedEffects(others, self.weights, constant=False).residualise(rows)
+            values, vectors = np.linalg.eigh(rows @ rows.T)
+            self._spans[key] = (vectors / np.sqrt(values.clip(1e-10))).T[values > 1e-10] @ rows
+        return self._spans[key]
+
+    def coefficients(self, column: Array) -> dict[str, Array]:
+        """Each effect's coefficients for one column. All but one of the intercepts average zero."""
+        projection = self.project([column[:, None]])
+        coef = {d: table[:, 0] for d, table in zip(self.dummies, projection.coef, strict=True)}
+        found = {dummies.effect.name: own.copy() for dummies, own in coef.items()}
+        for dummies in reversed(self.dummies):
+            for other, multiples in dummies.earlier:
+                found[other.effect.name] -= multiples * found[dummies.effect.name]
+        leading, *others = (dummies for dummies in self.dummies if dummies.values is None)
+        found[leading.effect.name] += projection.means[0]
+        for dummies in others:
+            mean = np.average(found[dummies.effect.name], weights=dummies.squares)
+            found[dummies.effect.name] -= mean
+            found[leading.effect.name] += mean
+        return found
+
+    def unidentified(self, new: Sequence[Effect]) -> Array:
+        """Which new rows combine levels that no fitted rows link, or need a slope never seen.
+
+        Arbitrary coefficients, and those recovered from their fit, differ on just such rows.
+        """
+        generator, given = np.random.default_rng(0), {}
+        for effect in self.effects:
+            size = 1.0 if effect.slope is None else np.abs(effect.slope).max() or 1.0
+            given[effect.name] = generator.standard_normal(effect.count) / size
+        recovered = self.coefficients(np.asarray(effects_at(self.effects, given)))
+        return np.abs(effects_at(new, given) - effects_at(new, recovered)) > _RECOVERED
+
+    def _sums(self, blocks: Sequence[Block]) -> tuple[list[Array], Array]:
+        """The inner products with each effect's columns, and the blocks' own sums of squares."""
+
+        def of_part(part: Block) -> tuple[list[Array], Array]:
+            if not isinstance(part, np.ndarray):  # Splines are at most one.
+                sums = [dummies.sparse_sums(part) for dummies in self.dummies]
+                return [each.T for each in sums], np.abs(sums[0]).sum(axis=0)
+            weighted = part if self.weights is None else part * self.weights
+            squares = np.einsum("i,i->", weighted, part)
+            return [dummies.sums(part)[None] for dummies in self.dummies], squares[None]
+
+        parts = [p for b in blocks for p in (b.T if isinstance(b, np.ndarray) else [b])]
+        found = [*map(of_part, parts)] if is_one_part(self.size, 1) else in_threads(of_part, parts)
+        sums = zip(*(own for own, _ in found), strict=True)
+        return (
+            [np.ascontiguousarray(np.vstack(own).T) for own in sums],
+            np.concatenate([squares for _, squares in found]),
+        )

@@ -5,6 +5,7 @@ nav:
   - Overview: index.md
   - Vignettes:
       - vignettes/wages.md
+      - vignettes/panels.md
       - vignettes/wide.md
       - vignettes/selection.md
       - vignettes/houses.md
@@ -13,6 +14,7 @@ nav:
   - Manual:
       - formulas.md
       - methods.md
+      - panels.md
       - output.md
       - translations.md
       - errors.md

@@ -17,7 +17,7 @@ from semipar.results.lasso import LassoResults
 from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "ConvergenceError",

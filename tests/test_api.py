@@ -142,3 +142,11 @@ def test_results_are_sound_and_invariant(entry, wide):
 
     check()
     assert fitted_cases, "every case was refused"
+
+
+def test_memory_is_checked_before_it_is_taken(monkeypatch, generator):
+    data = {f"x{j}": generator.standard_normal(2000) for j in range(100)}
+    monkeypatch.setenv("SEMIPAR_MEMORY_GB", "1.21")
+    semipar.plm("x0 ~ .", data)
+    with pytest.raises(semipar.FormulaError, match="SEMIPAR_MEMORY_GB"):
+        semipar.plm("x0 ~ .", data, penalty="cv")

@@ -6,7 +6,9 @@ import pytest
 import semipar
 
 
-@pytest.mark.parametrize(("name", "rows"), [("wage1", 526), ("mroz", 753), ("hprice3", 321)])
+@pytest.mark.parametrize(
+    ("name", "rows"), [("wage1", 526), ("mroz", 753), ("hprice3", 321), ("wagepan", 4360)]
+)
 def test_datasets(name, rows):
     assert isinstance(semipar.datasets.load(name), pd.DataFrame)
     assert len(semipar.datasets.load(name)) == rows

@@ -109,7 +109,12 @@ class DoubleSelection:
 
     def _columns(self, name: str) -> list[int]:
         if name not in self._found:
-            self._found[name] = sorted(self._select(name).columns)
+            found = set(self._select(name).columns)
+            # A focus term hides its confounders from the outcome, and passes their bias to curves.
+            for other in self._leading_focus if name in self.curves else ():
+                own = self._selections.get(other) or self._both(other)
+                found |= set(own.columns) if len(found) + len(own.columns) < self._spare else set()
+            self._found[name] = sorted(found)
         return self._found[name]
 
     @property
@@ -122,11 +127,8 @@ class DoubleSelection:
 
         Each comes with whether it is beyond doubt a predictor of such a term.
         """
-        linear, found = self.sample.linear, dict.fromkeys(self.for_outcome, False)
-        for name in (
-            *list(compress(linear.names, linear.focus))[:_LEADING],
-            *self.for_outcome[:_LEADING],
-        ):
+        found = dict.fromkeys(self.for_outcome, False)
+        for name in (*self._leading_focus, *self.for_outcome[:_LEADING]):
             selection = self._selections.setdefault(
                 name, self._selections.get(name) or self._both(name)
             )
@@ -137,6 +139,14 @@ class DoubleSelection:
             for at, proven in zip(selection.columns, sure.tolist(), strict=True):
                 found[self._names[at]] = proven or found.get(self._names[at], False)
         return found
+
+    @property
+    def _leading_focus(self) -> list[str]:
+        return list(compress(self.sample.linear.names, self.sample.linear.focus))[:_LEADING]
+
+    @property
+    def _spare(self) -> int:
+        return (self._room - self.always.size) // 2
 
     @cached_property
     def _always(self) -> list[str]:

@@ -164,24 +164,28 @@ class Clustered(Robust):
         return rows if self._order is None else self._order[rows]
 
     def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
-        adjusted, sums = zip(*(self.on(s.rows)._adjust_and_sum(s) for s in scores), strict=True)
+        adjusted, sums = zip(
+            *(self.on(s.rows)._adjust_and_sum(s, len(scores) > 1) for s in scores), strict=True
+        )
         stacked = self._independent(sums[0] if len(sums) == 1 else np.concatenate(sums))
         return matrix_root(stacked @ stacked.T), list(adjusted)
 
     def _adjust(self, scores: Scores) -> Adjusted:
-        return self._adjust_and_sum(scores)[0]
+        return self._adjust_and_sum(scores, False)[0]
 
-    def _adjust_and_sum(self, scores: Scores) -> tuple[Adjusted, Array]:
-        """Residuals times (I - H)^-power within each cluster, and the clusters' scores."""
+    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Adjusted, Array]:
+        """Residuals times (I - H)^-power within each cluster, and the clusters' scores.
+
+        Unless those of ``each`` are wanted, fewer columns with the same products stand for them.
+        """
         errors, absorbed = scores.resid * self._factor(scores), self._crossed(scores.absorbed)
         if absorbed and self.power:
             errors = absorbed.adjusted(errors, self.clusters, self.power)
-        present, sums = np.flatnonzero(self.sizes), np.zeros((scores.count, self.numbered))
-        traces = np.zeros(self.numbered)
+        present, traces = np.flatnonzero(self.sizes), np.zeros(self.numbered)
         # Few clusters are all needed for the degrees of freedom.
         limit = _SUSPECT if not self.power else LIGHT if self.count > INFLUENTIAL_UNITS else -1.0
 
-        def adjust(part: slice) -> list[Units]:
+        def adjust(part: slice) -> tuple[list[Units], Array]:
             numbers, rows = present[part], self._rows(present[part])
             runs = Runs(scores.basis_on(rows), self.sizes[numbers], numbers)
             heavy = runs.diagonalised(runs.traces > limit)
@@ -190,10 +194,16 @@ class Clustered(Robust):
                     self._mark_exact_fits(units, scores, absorbed)
             if self.power:
                 errors[rows] = runs.adjusted(errors[rows], self.power, heavy)
-            sums[:, numbers], traces[numbers] = runs.sums(errors[rows]), runs.traces
-            return heavy
+            sums, traces[numbers] = runs.sums(errors[rows]), runs.traces
+            return heavy, sums if each or len(numbers) < 2 * len(sums) else matrix_root(
+                sums @ sums.T
+            )
 
-        heavy = regrouped(map_over_runs(adjust, self.sizes[present], scores.count))
+        parts = map_over_runs(adjust, self.sizes[present], scores.count)
+        heavy, sums = regrouped([own for own, _ in parts]), np.hstack([own for _, own in parts])
+        if each:
+            sums, found = np.zeros((scores.count, self.numbered)), sums
+            sums[:, present] = found
         exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in heavy]
         exact_fits = np.vstack([np.empty((0, scores.count)), *exact])
         least = np.partition(traces, at := max(len(traces) - INFLUENTIAL_UNITS, 0))[at]
@@ -201,7 +211,7 @@ class Clustered(Robust):
         build = partial(self._diagonalised, scores.basis_on, scores.count, others, heavy)
         hat = Hat(build, self.count, self.power, self._bias_factor(scores, 1.0))
         exact_fits = orthonormal_rows(exact_fits) if absorbed else exact_fits
-        return Adjusted(errors, exact_fits.T, hat), sums
+        return Adjusted(errors, exact_fits.T, hat, bool(absorbed)), sums
 
     def _crossed(self, absorbed: Absorbed | None) -> Absorbed | None:
         """Effects that are nested in the clusters drop out (Pustejovsky and Tipton 2018)."""

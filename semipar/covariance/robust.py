@@ -20,8 +20,9 @@ from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 #: The power of 1 - leverage that divides a residual.
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 #: An estimate has no robust standard error if more than this share of its variance comes from
-#: residuals that are zero by construction. A likelihood's own variance can stand in for more.
-_MOST_BLIND = {"least squares": 0.01, "likelihood": 0.25}
+#: residuals that are zero by construction. A likelihood's own variance can stand in for more,
+#: and so may the pooled one where such residuals are told only approximately.
+_MOST_BLIND, _MOST_STOOD_IN = 0.01, 0.25
 #: Degrees of freedom are exact up to so many rows, or so many rows times squared regressors.
 _EXACT_ROWS, _EXACT_PRODUCTS = 2000, 2_000_000
 
@@ -33,6 +34,8 @@ class Adjusted(NamedTuple):
     #: The unit combinations of its regressors whose residuals are zero by construction.
     exact_fits: Array
     hat: Hat
+    #: Whether the leverage of absorbed effects is approximate.
+    approximate: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +100,8 @@ class Robust(Covariance):
         exact_fits = np.linalg.qr(working.T @ block_diag(*(own.exact_fits for own in adjusted)))[0]
         if stand_in:
             root = np.hstack([root, loading @ exact_fits])
-        limits = [_MOST_BLIND["likelihood" if s.likelihood else "least squares"] for s in scores]
+        lenient = [s.likelihood or a.approximate for s, a in zip(scores, adjusted, strict=True)]
+        limits = np.where(lenient, _MOST_STOOD_IN, _MOST_BLIND)
         exact_fits /= np.sqrt(np.repeat(limits, [own.exact_fits.shape[1] for own in adjusted]))
         hat = adjusted[0].hat if len(scores) == 1 else self._joined([own.hat for own in adjusted])
         factor = self._unit_factor(max(len(each.resid) for each in scores))
@@ -157,7 +161,8 @@ class Robust(Covariance):
         share = 1 - scores.df_absorbed / size
         hat = Hat(units.copy, size, self.power, self._bias_factor(scores, share), share)
         exact = scores.basis_on(np.flatnonzero(leverage > 1 - EXACT_FIT))
-        return Adjusted(errors, orthonormal_rows(exact.T).T if scores.absorbed else exact, hat)
+        exact = orthonormal_rows(exact.T).T if scores.absorbed else exact
+        return Adjusted(errors, exact, hat, bool(scores.absorbed))
 
     def _bias_factor(self, scores: Scores, share: float) -> float:
         """What the errors are off by, apart from the regressors' leverage.

@@ -96,6 +96,6 @@ class Serial(Clustered):
         bias = (self._neighbours - 1) / (self.count - 1) * bool(self.power)
         return (running[:, stops] - running[:, starts]) * np.sqrt(shares / (1 - bias))
 
-    def _adjust_and_sum(self, scores: Scores) -> tuple[Adjusted, Array]:
-        adjusted, sums = super()._adjust_and_sum(scores)
+    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Adjusted, Array]:
+        adjusted, sums = super()._adjust_and_sum(scores, True)
         return adjusted._replace(hat=replace(adjusted.hat, overlap=self._overlap)), sums

@@ -94,7 +94,9 @@ class TwoWay(Clustered):
         adjusted, starts = [], np.cumsum([0, *(each.count for each in scores)])
         for own, other, start, stop in zip(few, many, starts, starts[1:], strict=False):
             exact = orthonormal_rows(np.hstack([own.exact_fits, other.exact_fits]).T).T
-            adjusted.append(own._replace(exact_fits=exact))
+            adjusted.append(
+                Adjusted(own.errors, exact, own.hat, own.approximate or other.approximate)
+            )
             # The clusters' own dummies have negative variances, which must not disturb the others.
             for root in roots:
                 root[start:stop] -= exact @ (exact.T @ root[start:stop])

@@ -1,4 +1,4 @@
-"""Three data sets from Wooldridge's *Introductory Econometrics*."""
+"""Data sets from Wooldridge's *Introductory Econometrics*."""
 
 from importlib.resources import files
 
@@ -14,6 +14,8 @@ _CREDITS = {
     "Dynamics. The wage is missing for the 325 who did not work (inlf is 0).",
     "hprice3": "321 house sales in 1978 and 1981 near the site of an incinerator, from "
     "K. A. Kiel and K. T. McClain (1995).",
+    "wagepan": "4360 rows on 545 young men (nr) in each year from 1980 to 1987, from Francis Vella "
+    "and Marno Verbeek (1998) and the National Longitudinal Survey of Youth.",
 }
 
 
@@ -22,7 +24,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3"}
+    name : {"wage1", "mroz", "hprice3", "wagepan"}
 
     Returns
     -------
@@ -39,7 +41,7 @@ def describe(name: str) -> str:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3"}
+    name : {"wage1", "mroz", "hprice3", "wagepan"}
     """
     check_choice("name", name, _CREDITS)
     return (

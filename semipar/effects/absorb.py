@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semipar.arrays import Array, Block, root_of
+from semipar.arrays import Array, Block, chunks, root_of
 from semipar.effects.dummies import CONSTANT, Dummies, Effect, effects_at
 from semipar.effects.schur import Schur
 from semipar.passes import is_one_part
@@ -18,6 +18,8 @@ from semipar.threads import in_threads
 _LEAST_SPREAD = 1e-8
 #: Effects of size one are recovered to within this, even where their levels are barely linked.
 _RECOVERED = 1e-5
+#: The solver's temporaries hold about so many numbers each.
+_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,19 +106,16 @@ class FixedEffects:
         total = self.size if self.weights is None else self.weights.sum()
         levels = (own for own, d in zip(sums, self.dummies, strict=True) if d.values is None)
         means = next(levels, np.zeros((1, len(squares)))).sum(axis=0) / total
-        for dummies, own in zip(self.dummies, sums, strict=True):
-            own -= np.outer(
-                dummies.squares if dummies.values is None else dummies.sums(None), means
-            )
-            own *= dummies.scale[:, None]
         lengths = np.sqrt((squares - total * means**2).clip(0) + _LEAST_SPREAD * squares)
-        coef = self._schur.solve([own.copy() for own in sums] if self.rest else sums, lengths)
-        explained = np.sum(
-            [np.einsum("ij,ij->j", *pair) for pair in zip(sums, coef, strict=True)], 0
-        )
-        for dummies, own in zip(self.dummies, coef, strict=True):
-            own *= dummies.scale[:, None]
-        return Projection(self.dummies, coef, means, explained.clip(0))
+        ones = [d.squares if d.values is None else d.sums(None) for d in self.dummies]
+        explained, levels_in_all = np.empty(len(means)), sum(map(len, sums))
+        for some in chunks(len(means), max(_AT_ONCE // levels_in_all, 1)):
+            parts = zip(self.dummies, sums, ones, strict=True)
+            coef = [(s[:, some] - np.outer(o, means[some])) * d.scale[:, None] for d, s, o in parts]
+            explained[some] = self._schur.solve(coef, lengths[some])
+            for dummies, own, found in zip(self.dummies, sums, coef, strict=True):
+                np.multiply(found, dummies.scale[:, None], out=own[:, some])
+        return Projection(self.dummies, sums, means, explained)
 
     def within(self, columns: Array) -> Array:
         """What the effects leave of some columns, which are not weighted."""
@@ -172,15 +171,18 @@ class FixedEffects:
         def of_part(part: Block) -> tuple[list[Array], Array]:
             if not isinstance(part, np.ndarray):  # Splines are at most one.
                 sums = [dummies.sparse_sums(part) for dummies in self.dummies]
-                return [each.T for each in sums], np.abs(sums[0]).sum(axis=0)
+                return sums, root_of(self.weights, self.size) ** 2 @ part
             weighted = part if self.weights is None else part * self.weights
             squares = np.einsum("i,i->", weighted, part)
-            return [dummies.sums(part)[None] for dummies in self.dummies], squares[None]
+            return [dummies.sums(part)[:, None] for dummies in self.dummies], squares[None]
 
         parts = [p for b in blocks for p in (b.T if isinstance(b, np.ndarray) else [b])]
         found = [*map(of_part, parts)] if is_one_part(self.size, 1) else in_threads(of_part, parts)
+        if len(found) == 1:
+            return found[0]
+        count = sum(block.shape[1] for block in blocks)
         sums = zip(*(own for own, _ in found), strict=True)
         return (
-            [np.ascontiguousarray(np.vstack(own).T) for own in sums],
+            [np.concatenate(own, axis=1, out=np.empty((len(own[0]), count))) for own in sums],
             np.concatenate([squares for _, squares in found]),
         )

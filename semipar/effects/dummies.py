@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, Block, ratio
+from semipar.arrays import Array, Block, chunks, ratio
 
 #: The name of the intercept that comes with slopes alone.
 CONSTANT = ""
@@ -112,9 +112,12 @@ class Dummies:
 
     def sparse_sums(self, block: sparse.csr_array) -> Array:
         """The same for the columns of a sparse matrix: levels by columns."""
-        rows, entries = len(self.codes), self._weighted(None)
-        parts = np.ones(rows) if entries is None else entries, self.codes, np.arange(rows + 1)
-        return (sparse.csc_array(parts, (self.count, rows)).tocsr() @ block).toarray()
+        sums, entries = np.zeros(self.count * block.shape[1]), self._weighted(None)
+        for rows in chunks(len(self.codes), 2**16):
+            part = block[rows].tocoo()
+            values = part.data if entries is None else part.data * entries[rows][part.row]
+            np.add.at(sums, self.codes[rows][part.row] * block.shape[1] + part.col, values)
+        return sums.reshape(self.count, -1)
 
     def cosines(self, other: "Dummies") -> Block:
         """The inner products of these columns with others, all of length one."""

@@ -1,8 +1,9 @@
 """The normal equations of several factors, after the largest is eliminated exactly."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import accumulate, combinations, pairwise
+from operator import iadd
 
 import numpy as np
 from scipy import linalg, sparse
@@ -66,11 +67,15 @@ class Schur:
             total += own.rank - max(groups, default=0)
         return total
 
-    def solve(self, sums: Sequence[Array], lengths: Array) -> list[Array]:
-        """Coefficients from inner products, each levels by columns, for the first and the rest."""
+    def solve(self, sums: Sequence[Array], lengths: Array) -> Array:
+        """Turn inner products into coefficients in place, and give the squares that they explain.
+
+        Each is levels by columns, for the first and then the rest.
+        """
         first, rest = sums[: len(self._first)], sums[len(self._first) :]
+        explained = np.sum([np.einsum("ij,ij->j", own, own) for own in first], axis=0)
         if not rest:
-            return list(first)
+            return explained
         target = np.vstack(rest) - self._to_rest(first)
         if self._size <= _DENSE_LEVELS:
             (triangle, kept), coef = self._dense_factor, np.zeros(target.shape)
@@ -85,13 +90,15 @@ class Schur:
             coef = found
         for own, pulled in zip(first, self._to_first(coef), strict=True):
             own -= pulled
-        return [*first, *(coef[part] for part in self._parts)]
+        for own, part in zip(rest, self._parts, strict=True):
+            own[:] = coef[part]
+        return explained + np.einsum("ij,ij->j", target, coef).clip(0)
 
     def _to_first(self, coef: Array) -> list[Array]:
-        pulled = [
-            [each @ coef[p] for each in r] for r, p in zip(self._cross, self._parts, strict=True)
+        return [
+            reduce(iadd, (each @ coef[part] for each, part in zip(own, self._parts, strict=True)))
+            for own in zip(*self._cross, strict=True)
         ]
-        return [sum(parts[1:], parts[0]) for parts in zip(*pulled, strict=True)]
 
     def _to_rest(self, coef: Sequence[Array]) -> Array:
         return np.vstack(

@@ -18,6 +18,7 @@ from semipar.estimators.wide import AllControls, SelectedControls
 from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNuisance
 from semipar.inference.presmooth import rich_term
 from semipar.inference.series_model import SeriesRegression
+from semipar.memory import MANY_COPIES, check_memory
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty
 from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
@@ -98,6 +99,8 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
             "from the effects, which would bias both. Use a spline or a series, with shape= if "
             "you need one; or, for few levels, C() in place of fe()."
         )
+    if not isinstance(smoother, Series):
+        check_memory(sample.size, sample.linear.count + 1, MANY_COPIES)
     for smooth in sample.smooths.values():
         if smooth.index.shape[1] > smoother.max_variables:
             raise SemiparError(

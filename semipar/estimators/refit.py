@@ -23,8 +23,9 @@ from semipar.terms.layout import LINEAR, Layout
 
 #: A bias of so many standard errors takes two points off an interval's coverage.
 _TELLING_BIAS = 0.4
-#: With so many rows for each function, a rich basis costs the coefficients nothing.
-_NEGLIGIBLE = 100
+#: With so many rows for each function, a rich basis costs the coefficients nothing. With so few,
+#: the other curves' bases cost a curve's tests much of their power.
+_NEGLIGIBLE, _CROWDED = 100, 5
 _FROM_RICH = " (it would bias the coefficients, which come from a rich spline)"
 
 
@@ -64,16 +65,24 @@ def refit(
 def _presmoothed_and_resmoothed(
     lean: SeriesRegression, smoother: Smoother, step: IndexStep | None, keys: list[str]
 ) -> Fit:
-    """Default curves. The coefficients are those beside lean splines, if that costs no bias."""
+    """Default curves. Coefficients and tests are those of lean splines, where that is safe.
+
+    Rich bases that take many of the rows cost the one precision, and the other power.
+    """
     rich = presmoothed(lean, keys)
     unpenalised = _by_series(rich, smoother, step)
     fit, slopes = resmoothed(unpenalised, rich, keys), len(rich.layout.support)
-    if rich is lean or not slopes or fit.df_resid > _NEGLIGIBLE * (rich.layout.size - slopes):
+    rows_each = fit.df_resid / max(rich.layout.size - slopes, 1)
+    if rich is lean or rows_each > (_NEGLIGIBLE if slopes else _CROWDED):
         return fit
     precise = _by_series(lean, smoother, step)
-    return (
-        fit if _is_biased(precise, unpenalised) else replace(fit, coefficients=precise.coefficients)
-    )
+    if slopes and _is_biased(precise, unpenalised):
+        return fit
+    fit = replace(fit, coefficients=precise.coefficients)
+    if len(keys) == 1 or rows_each > _CROWDED or any(c.series.rough for c in fit.curves.values()):
+        return fit
+    curves = {key: replace(c, series=precise.curves[key].series) for key, c in fit.curves.items()}
+    return replace(fit, curves=curves)
 
 
 def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:

@@ -10,6 +10,7 @@ from semipar.arrays import NO_POSITIONS, Array, ratio
 from semipar.errors import DataError, IdentificationError, listing, shown
 from semipar.estimators.absorption import ABSORBED, without_absorbed, without_absorbed_curves
 from semipar.inference.series_model import SeriesRegression
+from semipar.memory import MANY_COPIES, check_memory
 from semipar.sample import Sample
 from semipar.smoothers.bases import thinned
 from semipar.solvers.least_squares import NEGLIGIBLE, CollinearError
@@ -259,6 +260,7 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
 
 def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
     """Screen for collinearity as far as the rows allow: all terms, else typed ones and copies."""
+    check_memory(sample.size, Layout(curves, np.arange(sample.linear.count)).size, MANY_COPIES)
     sample = without_absorbed(sample)
     curves = {key: curves[key] for key in sample.smooths}
     linear, room = (

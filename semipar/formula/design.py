@@ -16,6 +16,7 @@ from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.parse import ModelFormula
 from semipar.formula.values import Cells
+from semipar.memory import MANY_COPIES, check_memory
 from semipar.sample import Sample, SelectedSample
 
 _INDEPENDENT = Dependence()
@@ -117,6 +118,7 @@ def build_design(
     chosen = selection.response.indicator(frame, rows)
     _check_both_groups(selection.response.label, chosen, dropped)
     regressors, _ = selection.arrays(first, rows, ())
+    check_memory(len(rows), regressors.count, MANY_COPIES)
     second = outcome.read(frame, with_response=True)
     selected = rows[chosen == 1]
     seen, lost = _drop(selected, second.complete(selected), second.missing)

@@ -1,6 +1,7 @@
 """Limits on a model's size, checked before the memory is taken."""
 
 from semipar.errors import FormulaError
+from semipar.memory import check_memory
 from semipar.terms.linear import FIXED_EFFECT_LEVELS
 
 MAX_FORMULA_LENGTH = 300_000
@@ -27,3 +28,4 @@ def check_size(rows: int, columns: int, cause: str) -> None:
             f"{cause} would make {columns:,} columns on {rows:,} rows. The limits are "
             f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells: use fewer terms or levels."
         )
+    check_memory(rows, columns)

@@ -25,6 +25,8 @@ _ROWS_PER_VALUE = 20
 _CROWDED, _ROOMY = 0.6, 0.45
 #: What each further function must gain within clusters, in error variances: Akaike's two.
 _GAIN_WITHIN = 2
+#: Fixed effects hold a number for each level and function, and so many at most.
+_LEVEL_CELLS = 30_000_000
 #: With more curves than this, their bases do not grow and their roughness only tilts, for speed.
 MOST_ADAPTIVE = 8
 
@@ -53,6 +55,7 @@ def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRe
     if not keys:
         return regression
     most = (regression.regression.df_resid + sum(t.size for t in first)) / _ROWS_FOR_ALL / len(keys)
+    most = min(most, max(_LEVEL_CELLS / max(regression.regression.df_absorbed, 1), _ENOUGH))
     found = _refitted(regression, [rich_term(sample, term, most) for term in first])
     # A regressor can be a function of a discrete index, which only smoothness then tells apart.
     found = found or _refitted(

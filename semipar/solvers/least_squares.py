@@ -6,10 +6,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from semipar.arrays import Array, Block, as_dense, chunks, ratio, row_norms, weighted_mean
 from semipar.effects import FixedEffects, Projection
 from semipar.errors import IdentificationError
+from semipar.memory import check_memory
 from semipar.passes import fill_rows, is_one_part, sum_over_rows
 from semipar.threads import lapack, one_blas_thread
 
@@ -71,6 +73,8 @@ class Regression:
                 f"{len(response):,} rows. Use fewer terms, a smaller df, or a penalty."
             )
         self.size = len(response)
+        held = sum(block.size // self.size * (1 + sparse.issparse(block)) for block in blocks)
+        check_memory(self.size, held, coefficients=count, levels=self.df_absorbed)
         columns = [*blocks, response[:, None]]
         projection = _projection(effects, columns, last) if effects else None
         self._stack = stack = _Stack(columns, weights, intercept, projection)

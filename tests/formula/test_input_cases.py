@@ -284,7 +284,7 @@ SAME_OPTIONS = {
 REFUSED_OPTIONS = {
     "one cluster": ({"cluster": np.ones(ROWS)}, SemiparError, "cluster"),
     "cluster typo": ({"cluster": "agee"}, DataError, "Did you mean 'age'"),
-    "two cluster columns": ({"cluster": ["k", "c"]}, SemiparError, "one column"),
+    "three cluster columns": ({"cluster": ["k", "c", "age"]}, SemiparError, "one column or two"),
     "negative weight": ({"weights": spoilt(u, -1.0)}, DataError, "negative", "row 3"),
     "all weights zero": ({"weights": u * 0}, DataError, "all zero"),
     "short weights": ({"weights": u.to_numpy()[1:]}, DataError, "160 rows"),

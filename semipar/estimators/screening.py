@@ -173,7 +173,8 @@ def full_regression(sample: Sample, curves: Mapping[str, SeriesTerm]) -> SeriesR
         try:
             return SeriesRegression(sample, layout)
         except CollinearError as error:
-            sample = _without_collinear(sample, layout, error)
+            collinear = error.with_traceback(None)
+        sample = _without_collinear(sample, layout, collinear)
 
 
 def _without_collinear(sample: Sample, layout: Layout, error: CollinearError) -> Sample:

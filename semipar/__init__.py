@@ -13,6 +13,7 @@ from semipar.estimators.debiased import Debiased
 from semipar.results.comparison import compare, plot_coefficients
 from semipar.results.curve import Curve
 from semipar.results.heckman import HeckmanResults
+from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
@@ -26,6 +27,7 @@ __all__ = [
     "Debiased",
     "FormulaError",
     "HeckmanResults",
+    "IVResults",
     "IdentificationError",
     "LassoResults",
     "Results",

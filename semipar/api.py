@@ -10,6 +10,7 @@ from semipar.errors import FormulaError, SemiparError, check_choice
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
 from semipar.estimators.heckman import fit_heckman
+from semipar.estimators.iv import fit_iv
 from semipar.estimators.plm import fit_plm
 from semipar.estimators.selection import fit_selection
 from semipar.formula.dependence import HAC, Dependence
@@ -17,6 +18,7 @@ from semipar.formula.design import build_design
 from semipar.formula.parse import ModelFormula, parse
 from semipar.penalty.rules import check_penalty
 from semipar.results.heckman import HeckmanResults
+from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.selection import SemiparametricSelectionResults
 from semipar.sample import Sample, SelectedSample
@@ -39,6 +41,7 @@ def plm(
     weights: Any = None,
     time: Any = None,
     lags: int | None = None,
+    method: str | None = None,
 ) -> LassoResults:
     """Fit a partially linear model, with or without sample selection.
 
@@ -47,8 +50,8 @@ def plm(
     formula : str
         ``"y ~ x | s(g)"`` is the partially linear model, ``"y ~ x | select(d ~ x + z)"`` the
         semiparametric selection model, and ``"y ~ x | s(a) + s(b)"`` the additive model;
-        ``+ fe(firm)`` absorbs fixed effects. A formula is code: never build one from text that you
-        do not trust.
+        ``+ fe(firm)`` absorbs fixed effects, and ``+ iv(educ ~ near)`` instruments a term. A
+        formula is code: never build one from text that you do not trust.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
     smoother : str, Smoother or scikit-learn regressor
@@ -70,11 +73,13 @@ def plm(
         Driscoll and Kraay's where rows share a time.
     lags : int, optional
         In steps of time. With it the errors are the textbook's; without, those that cover best.
+    method : {"2sls", "liml"}, optional
+        For ``iv()``. By default LIML if the instruments exceed the endogenous terms by over three.
 
     Returns
     -------
     LassoResults
-        Also a :class:`SelectionResults` if the formula has ``select()``.
+        Also a :class:`SelectionResults` with ``select()``, or an :class:`IVResults` with ``iv()``.
 
     Examples
     --------
@@ -85,6 +90,10 @@ def plm(
     dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
     if selects := parsed.selection is not None:
         _check_selection(parsed, dependence, weights)
+    if method is not None:
+        check_choice("method", method, ("2sls", "liml"))
+        if parsed.instruments is None:
+            raise SemiparError("method is for instruments. Add iv(x ~ z), or leave method out.")
     rule = check_penalty(penalty, (*_RULES, "zhu") if selects else _RULES)
     design, sample = build_design(
         parsed,
@@ -100,6 +109,10 @@ def plm(
         both = partial(fit_selection, smoother=chosen, penalty=rule)
         fit = both(sample)
         return SemiparametricSelectionResults(design, fit.outcome, both, fit)
+    if sample.instruments:
+        return IVResults.of(
+            design, sample, partial(fit_iv, smoother=chosen, penalty=rule, method=method)
+        )
     estimator = partial(fit_plm, smoother=chosen, penalty=rule)
     if len(sample.smooths) > 1 and isinstance(chosen, Series):
         if rule == "sqrt":
@@ -219,6 +232,8 @@ def additive(
     )
     if debiased and rule is None:
         raise SemiparError("The debiased estimator needs a penalty. Leave penalty out.")
+    if debiased and parsed.instruments:
+        raise SemiparError("The debiased estimator takes no instruments. Leave method out.")
     if debiased and parsed.effects:
         raise parsed.effects[0].span.error(
             "The debiased estimator resmooths rows one by one, which absorbed effects would bias. "
@@ -241,6 +256,8 @@ def additive(
             'additive needs a curve, as in "y ~ s(a) + s(b)"; s(.) gives one to each numeric '
             "column with at least 10 distinct values. For a linear model use semipar.plm."
         )
+    if sample.instruments:
+        return IVResults.of(design, sample, partial(fit_iv, smoother=Spline(), penalty=rule))
     series = debiased.series if debiased else Spline()
     estimator = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
     return LassoResults(design, estimator(sample), estimator)
@@ -257,6 +274,8 @@ def _check_selection(parsed: ModelFormula, dependence: Dependence, weights: Any)
         raise parsed.effects[0].span.error(
             "A selection model cannot absorb effects. If each level has many rows, write C()."
         )
+    if parsed.instruments:
+        raise FormulaError("A selection model takes no iv(). Keep one of the two.")
     if dependence.cov_type == HAC:
         raise SemiparError(_NO_HAC)
     if weights is not None and dependence.cov_type == "nonrobust":

@@ -2,7 +2,7 @@
 
 import os
 
-from semipar.errors import FormulaError
+from semipar.errors import FormulaError, SemiparError, shown
 
 #: The gigabytes that a process may reach, unless this variable gives another number.
 _GIGABYTES, _VARIABLE = 8.0, "SEMIPAR_MEMORY_GB"
@@ -14,16 +14,29 @@ _PER_ROW, _PER_PAIR, _PER_LEVEL = 30, 16, 3
 LEAN_COPIES, MANY_COPIES = 2, 9
 
 
+class TooLargeError(FormulaError):
+    """A fit would need too much memory. Steps that are optional do without it."""
+
+
 def check_memory(
     rows: int, columns: int, copies: int = LEAN_COPIES, coefficients: int = 0, levels: int = 0
 ) -> None:
     """Refuse a fit that would need too much; ``coefficients`` are those estimated together."""
     numbers = rows * (copies * columns + _PER_ROW)
     numbers += coefficients * (_PER_PAIR * coefficients + _PER_LEVEL * levels)
-    needed, limit = _RESERVED + 8 * numbers / 2**30, float(os.environ.get(_VARIABLE, _GIGABYTES))
+    needed, limit = _RESERVED + 8 * numbers / 2**30, _limit()
     if needed > limit:
-        raise FormulaError(
+        raise TooLargeError(
             f"This model, with {max(columns, coefficients):,} columns on {rows:,} rows, would need "
             f"about {needed:.1f} GB of memory, and the limit is {limit:g} GB. Use fewer terms, or "
             f"fe() for many levels. On a larger machine, set the environment variable {_VARIABLE}."
         )
+
+
+def _limit() -> float:
+    try:
+        return float(given := os.environ.get(_VARIABLE, _GIGABYTES))
+    except ValueError:
+        raise SemiparError(
+            f"{_VARIABLE} must be a number such as 16, not {shown(given)}."
+        ) from None

@@ -13,6 +13,16 @@ from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias, Smooth
 
+_KEYS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Instruments:
+    """The excluded instruments of an equation, and how to use them."""
+
+    columns: Regressors
+    liml: bool = False
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -25,6 +35,7 @@ class Sample:
     smooths: Mapping[str, Smooth] = field(default_factory=dict)
     weights: Array | None = None
     effects: FixedEffects | None = None
+    instruments: Instruments | None = None
 
     @property
     def size(self) -> int:
@@ -32,13 +43,35 @@ class Sample:
         return len(self.response)
 
     @property
+    def df_absorbed(self) -> int:
+        """The degrees of freedom that any fixed effects use beyond a constant."""
+        return self.effects.rank - 1 if self.effects else 0
+
+    @property
     def free_rows(self) -> int:
         """The rows that any fixed effects leave for the other terms, a constant among them."""
-        return self.size - (self.effects.rank - 1 if self.effects else 0)
+        return self.size - self.df_absorbed
 
     def within(self, rows: Array) -> Array:
         """What any fixed effects leave of variables in rows, times the root of the weights."""
         return self.effects.residualise(rows) if self.effects else rows
+
+    def centred(self, rows: Array) -> Array:
+        """What any constant and effects leave of variables in rows, times the root of weights."""
+        means = np.average(rows, axis=-1, weights=self.weights, keepdims=True)
+        return self.within((rows - means * self.linear.intercept) * self.root_weights)
+
+    @property
+    def keys(self) -> list[Array]:
+        """Enough variables to tell rows apart, for an order that is not that in which they came."""
+        indexes, levels = [*self.inputs.indexes.values()], [e.codes for e in self.inputs.effects]
+        return [self.response, *indexes[:_KEYS], self.linear.matrix[:, :_KEYS], *levels]
+
+    def folds(self, count: int) -> Array:
+        """Deal the rows into folds, in which clusters stay whole, or else an effect's levels."""
+        if self.effects and self.covariance.independent and self.effects.first[0].count >= count:
+            return self.effects.first[0].codes % count
+        return np.unique(self.covariance.units(*self.keys), return_inverse=True)[1] % count
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -56,6 +89,18 @@ class Sample:
     def all_weights(self) -> Array:
         """The weights, or ones."""
         return np.ones(self.size) if self.weights is None else self.weights
+
+    @property
+    def endogenous(self) -> dict[str, Array]:
+        """The variables of each endogenous curve, and then each endogenous column."""
+        curves = [smooth for smooth in self.smooths.values() if smooth.endogenous]
+        found = {
+            name: own for s in curves for name, own in zip(s.variables, s.index.T, strict=True)
+        }
+        linear = self.linear
+        return found | {
+            linear.names[j]: linear.matrix[:, j] for j in np.flatnonzero(linear.endogenous)
+        }
 
     @property
     def own_smooths(self) -> dict[str, Smooth]:
@@ -87,7 +132,9 @@ class Sample:
         return replace(
             self,
             response=self.response[rows],
-            linear=replace(self.linear, matrix=self.linear.matrix.T.take(rows, axis=1).T),
+            linear=self.linear.on(rows),
+            instruments=self.instruments
+            and replace(self.instruments, columns=self.instruments.columns.on(rows)),
             smooths={key: replace(s, index=s.index[rows]) for key, s in self.smooths.items()},
             weights=weights,
             effects=self.effects and self.effects.on(rows, weights),

@@ -7,7 +7,8 @@ import semipar
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("wage1", 526), ("mroz", 753), ("hprice3", 321), ("wagepan", 4360)]
+    ("name", "rows"),
+    [("wage1", 526), ("mroz", 753), ("hprice3", 321), ("wagepan", 4360), ("card", 3010)],
 )
 def test_datasets(name, rows):
     assert isinstance(semipar.datasets.load(name), pd.DataFrame)

@@ -54,8 +54,7 @@ class DoubleSelection:
     def __init__(self, sample: Sample, curves: Mapping[str, SeriesTerm], always: Layout) -> None:
         self.sample, self.curves, self.always = sample, curves, always
         linear, root = sample.linear, sample.root_weights
-        centred = sample.response - sample.response.mean() * linear.intercept
-        self._response = sample.within(centred * root)
+        self._response = sample.centred(sample.response)
         parts = {key: _smooth_to_rough(term, sample) for key, term in curves.items()}
         self._components = {key: basis for key, (basis, _) in parts.items()}
         blocks = [rows for _, rows in parts.values()]
@@ -65,13 +64,13 @@ class DoubleSelection:
         rows = np.concatenate([*blocks, linear.matrix.T])
         rows[len(self._names) :] -= linear.matrix.mean(axis=0)[:, None] * linear.intercept
         rows[len(self._names) :] *= root
-        if sample.effects and linear.count:
+        if sample.effects:
             rows[len(self._names) :] = sample.within(rows[len(self._names) :])
         self._names += linear.names
-        self._order = canonical_order(sample.response, linear.matrix[:, :20])
+        self._order = canonical_order(*sample.keys)
         groups = np.repeat(np.arange(len(sizes)), sizes)
         self._candidates = Candidates(
-            rows, groups, self._order, sample.covariance, sample.size - sample.free_rows
+            rows, groups, self._order, sample.covariance, sample.df_absorbed
         )
         self._begin()
 
@@ -120,7 +119,24 @@ class DoubleSelection:
     @property
     def for_outcome(self) -> list[str]:
         """The terms that predict the outcome, strongest first."""
-        return list(dict.fromkeys(self._names[at] for at in self._outcome.columns))
+        return self._terms(self._outcome.columns)
+
+    def for_targets(self, targets: Array) -> list[str]:
+        """The terms that predict the outcome or some variables, in rows, that are no candidates."""
+        found = self._outcome
+        extra = self._extra // len(targets)
+        for target in self.sample.centred(targets):
+            found = found.extended(
+                target, self._cost(len(targets)), self._room - len(targets), extra
+            )
+        return self._terms(found.columns)
+
+    def beyond_doubt(self, target: Array, false_entries: float) -> list[str]:
+        """The terms that predict one variable, among which so many are expected to be noise."""
+        cost = float(special.chdtri(1, false_entries / max(len(self._names), _LEAST_CANDIDATES)))
+        return self._terms(
+            self._start.extended(self.sample.centred(target), cost, self._room // 2).columns
+        )
 
     def promising(self) -> dict[str, bool]:
         """A Lasso's start: those, and what predicts the focus terms and the strongest of those.
@@ -160,6 +176,14 @@ class DoubleSelection:
             for (name, stop), start in zip(stops.items(), [0, *stops.values()], strict=False)
         }
 
+    @property
+    def _extra(self) -> int:
+        rows = min(self.sample.free_rows, _ROWS_PER_UNIT * (self.sample.covariance.df(np.inf) + 1))
+        return int(rows) // _ROWS_PER_EXTRA
+
+    def _terms(self, columns: Sequence[int]) -> list[str]:
+        return list(dict.fromkeys(self._names[at] for at in columns))
+
     def _begin(self) -> None:
         self._start = self._beside(self.always)
         self._outcome = self._for_outcome(self._start)
@@ -198,8 +222,7 @@ class DoubleSelection:
         if name in self._always or own.start in found.columns:
             # Inside the outcome's equation, the term would hide what it is confounded with.
             found = self._for_outcome(start.without(barred))
-        rows = min(self.sample.free_rows, _ROWS_PER_UNIT * (self.sample.covariance.df(np.inf) + 1))
-        found, extra = found.without(barred), int(rows) // _ROWS_PER_EXTRA // len(own)
+        found, extra = found.without(barred), self._extra // len(own)
         for target in self._candidates.rows[own]:
             found = found.extended(target, self._cost(len(own)), self._room - len(own), extra)
         return found

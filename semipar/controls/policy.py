@@ -10,13 +10,13 @@ from semipar.terms.smooth import SeriesTerm
 _FEW = 5
 
 
-def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
-    """Whether least squares on every term leaves enough residuals for its standard errors.
+def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm], more: int = 0) -> bool:
+    """Whether least squares on every term, and ``more``, leaves enough residuals for its errors.
 
     Selection can leave a bias even then (Wüthrich and Zhu 2023), so it is the last resort.
     """
     columns = sample.linear.intercept + sample.linear.count + sum(t.size for t in curves.values())
-    return columns <= affordable_columns(sample.free_rows) and sample.covariance.affords(
+    return columns + more <= affordable_columns(sample.free_rows) and sample.covariance.affords(
         sample.linear.matrix
     )
 

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from semipar.arrays import Array, Block, ranks_of
 from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
-from semipar.covariance.hat import EXACT_FIT
+from semipar.covariance.hat import EXACT_FIT, Hat
 from semipar.effects import Effect
 from semipar.solvers.least_squares import matrix_root, weighted_gram
 
@@ -36,6 +36,14 @@ class Covariance(ABC):
     @abstractmethod
     def errors(self, scores: Scores) -> Array:
         """An equation's residuals, scaled to stand for its errors."""
+
+    @abstractmethod
+    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
+        """For several responses on an equation's regressors, given their residuals in rows.
+
+        Gives a root of the joint covariance of their coordinates on some of the regressors
+        (responses by regressors by columns), and the hat matrix if tests should allow for it.
+        """
 
     @abstractmethod
     def describe(self) -> str:
@@ -73,10 +81,6 @@ class Covariance(ABC):
     def units(self, *keys: Array) -> Array:
         """The number of each row's independent unit. The rows' keys decide, and not their order."""
         return ranks_of(*keys)
-
-    def folds(self, count: int, *keys: Array) -> Array:
-        """Deal the units into folds."""
-        return np.unique(self.units(*keys), return_inverse=True)[1] % count
 
     def root(self, weights: Block, errors: Array) -> Array:
         """A root of the covariance of weighted sums of errors, one for each row of weights."""
@@ -126,6 +130,12 @@ class Classical(Covariance):
         """The errors' standard deviations."""
         given = scores.model_sd
         return np.full(len(scores.resid), scores.noise) if given is None else given
+
+    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
+        """The responses' covariance, for each regressor alike."""
+        count = which.stop - which.start
+        root = np.kron(matrix_root(resids @ resids.T / scores.df_resid), np.eye(count))
+        return root.reshape(len(resids), count, -1), None
 
     def describe(self) -> str:
         """What the summary calls it."""

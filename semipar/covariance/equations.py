@@ -9,7 +9,7 @@ import numpy as np
 
 from semipar.arrays import Array, row_norms
 from semipar.covariance.absorbed import Absorbed
-from semipar.effects import Dummies, FixedEffects
+from semipar.effects import Dummies, FixedEffects, least_rank
 from semipar.solvers.least_squares import Regression
 
 if TYPE_CHECKING:
@@ -190,4 +190,4 @@ def _nested_df(effects: FixedEffects, crossed: list[Dummies]) -> int:
     if not free:
         return 0
     counted = sum(d.rank - (d.values is None) for d in effects.dummies if d not in free)
-    return max(effects.rank - 1 - counted, max(each.rank for each in free) - 1)
+    return max(effects.rank - 1 - counted, least_rank(free) - 1)

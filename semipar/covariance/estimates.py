@@ -226,18 +226,25 @@ class Estimates:
             return Test.of_wald(textbook.statistic, 1, float(self.df[0]))
         loading, hat = self.influence.for_joint_test()
         contrasts, triangle = np.linalg.qr(loading.T)
-        df, bias = hat.wishart(contrasts.T, exact)
-        denominator = df - count + 1
-        if denominator < _LEAST_DENOMINATOR * count:
+        if (found := hotelling(hat, contrasts.T, exact)) is None:
             return Test.unavailable(count)
+        scaling, denominator = found
         standard = np.linalg.solve(triangle.T, np.column_stack([self.coef - null, self.root]))
-        wald = _wald(bias @ standard[:, 0], standard[:, 1:])
-        return Test.of_wald(wald * denominator / df, count, denominator)
+        return Test.of_wald(_wald(scaling @ standard[:, 0], standard[:, 1:]), count, denominator)
 
     def _own_df(self, loading: Array, hat: Hat, exact: bool) -> Array:
         df, known = np.ones(len(loading)), self.se > 0
         df[known] = hat.df(loading[known], exact)
         return np.clip(df, 1, self.max_df)
+
+
+def hotelling(hat: Hat, contrasts: Array, exact: bool) -> tuple[Array, float] | None:
+    """The factor on orthonormal contrasts that makes their Wald statistic an F, and its df."""
+    df, bias = hat.wishart(contrasts, exact)
+    denominator = df - len(contrasts) + 1
+    if denominator < _LEAST_DENOMINATOR * len(contrasts):
+        return None
+    return bias * np.sqrt(denominator / df), denominator
 
 
 def _wald(gaps: Array, root: Array) -> float:

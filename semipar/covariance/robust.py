@@ -74,6 +74,14 @@ class Robust(Covariance):
         """An equation's residuals, scaled to stand for its errors."""
         return self._adjust(scores).errors * self._unit_factor(len(scores.resid))
 
+    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
+        """The sandwich of all their scores."""
+        adjusted = [self._adjust(replace(scores, resid=resid)) for resid in resids]
+        basis, size = scores.basis_on(ALL_ROWS)[which], resids.shape[1]
+        products = np.array([own.errors for own in adjusted])[:, None] * basis
+        root = self.root(products.reshape(-1, size), np.full(size, self._unit_factor(size)))
+        return root.reshape(*products.shape[:2], -1), adjusted[0].hat if self.power else None
+
     def describe(self) -> str:
         """What the summary calls it."""
         return f"robust to heteroskedasticity ({self.kind})"

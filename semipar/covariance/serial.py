@@ -63,6 +63,22 @@ class Serial(Clustered):
         blocks = (self.times - self.times[0]) // (self.lags + 1)
         return numbered(blocks.astype(np.intp))[0][self.clusters]
 
+    def effective_rows(self, values: Array) -> float:
+        """As if the blocks were clusters."""
+        return self._blocks.effective_rows(values)
+
+    def inflation(self, column: Array, resid: Array) -> float:
+        """The larger of the periods' and the blocks'."""
+        return max(super().inflation(column, resid), self._blocks.inflation(column, resid))
+
+    def score_squares(self, columns: Array, squares: Array, resid: Array) -> Array:
+        """As if the blocks were clusters."""
+        return self._blocks.score_squares(columns, squares, resid)
+
+    @cached_property
+    def _blocks(self) -> Clustered:
+        return Clustered(self.kind, self.units())
+
     @cached_property
     def _windows(self) -> tuple[Array, Array, Array]:
         """The runs of periods that a sliding window covers, and the share of its width for each.

@@ -16,6 +16,9 @@ _CREDITS = {
     "K. A. Kiel and K. T. McClain (1995).",
     "wagepan": "4360 rows on 545 young men (nr) in each year from 1980 to 1987, from Francis Vella "
     "and Marno Verbeek (1998) and the National Longitudinal Survey of Youth.",
+    "card": "3010 young men in 1976, with their schooling and whether they grew up near a college, "
+    "from David Card (1995) and the National Longitudinal Survey of Young Men. The region's "
+    "dummies are joined in one column.",
 }
 
 
@@ -24,7 +27,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card"}
 
     Returns
     -------
@@ -41,7 +44,7 @@ def describe(name: str) -> str:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card"}
     """
     check_choice("name", name, _CREDITS)
     return (

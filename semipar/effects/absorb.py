@@ -124,6 +124,8 @@ class FixedEffects:
 
     def residualise(self, rows: Array) -> Array:
         """The same for variables that are held as rows, times the root of the weights."""
+        if not rows.size:
+            return rows
         root = root_of(self.weights, self.size)
         return self.within((np.atleast_2d(rows) / root).T).T.reshape(rows.shape) * root
 
@@ -158,12 +160,16 @@ class FixedEffects:
 
         Arbitrary coefficients, and those recovered from their fit, differ on just such rows.
         """
+        given, recovered = self._probe
+        return np.abs(effects_at(new, given) - effects_at(new, recovered)) > _RECOVERED
+
+    @cached_property
+    def _probe(self) -> tuple[dict[str, Array], dict[str, Array]]:
         generator, given = np.random.default_rng(0), {}
         for effect in self.effects:
             size = 1.0 if effect.slope is None else np.abs(effect.slope).max() or 1.0
             given[effect.name] = generator.standard_normal(effect.count) / size
-        recovered = self.coefficients(np.asarray(effects_at(self.effects, given)))
-        return np.abs(effects_at(new, given) - effects_at(new, recovered)) > _RECOVERED
+        return given, self.coefficients(np.asarray(effects_at(self.effects, given)))
 
     def _sums(self, blocks: Sequence[Block]) -> tuple[list[Array], Array]:
         """The inner products with each effect's columns, and the blocks' own sums of squares."""

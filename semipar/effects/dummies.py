@@ -31,7 +31,7 @@ class Effect:
     #: Whether it was typed as a category, whose numbers it must then reproduce.
     as_category: bool = False
 
-    def on(self, rows: Array) -> "Effect":
+    def on(self, rows: slice | Array) -> "Effect":
         """The term on some of the rows."""
         slope = None if self.slope is None else self.slope[rows]
         return replace(self, codes=self.codes[rows], slope=slope)
@@ -41,6 +41,13 @@ def effects_at(effects: Sequence[Effect], coef: Mapping[str, Array]) -> Array | 
     """The sum of some effects in each row, given their coefficients by name."""
     parts = (coef[e.name][e.codes] * (1.0 if e.slope is None else e.slope) for e in effects)
     return sum(parts, coef[CONSTANT][0] if CONSTANT in coef else 0.0)
+
+
+def least_rank(effects: Sequence["Dummies"]) -> int:
+    """The rank of the factor that has most among some effects: theirs is at least that."""
+    factors = {dummies.effect.factor for dummies in effects}
+    ranks = (sum(d.rank for d in effects if d.effect.factor == factor) for factor in factors)
+    return max(ranks, default=0)
 
 
 @dataclass(frozen=True, eq=False)

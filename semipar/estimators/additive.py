@@ -92,9 +92,8 @@ def _by_rule(
         return group_lasso(blocks, target, _DEBIASED_SHARE * plugin.level), None
     if penalty == "plugin":
         return plugin, None
-    keys = target, *(smooth.index for smooth in [*sample.smooths.values()][:20])
-    solver, folds = blocks.solver(), sample.covariance.folds(FOLDS, *keys)
-    path = cross_validate(solver, target, relative_levels(blocks), folds, sparse=not debiased)
+    solver, folds, loadings = blocks.solver(), sample.folds(FOLDS), relative_levels(blocks)
+    path = cross_validate(solver, target, loadings, folds, sample.df_absorbed, not debiased)
     best = group_lasso(blocks, target, float(path.levels[path.best]), path.coef[path.best])
     return best, replace(path, coef=solver.group_norms(path.coef))
 

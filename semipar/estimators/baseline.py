@@ -2,6 +2,7 @@
 
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit
+from semipar.memory import TooLargeError
 from semipar.solvers.least_squares import Regression
 from semipar.terms.linear import INTERCEPT
 
@@ -19,6 +20,6 @@ def plain_least_squares(fit: Fit) -> dict[str, float] | None:
             fit.linear_block,
             sample.effects,
         ).coef
-    except IdentificationError:
+    except (IdentificationError, TooLargeError):
         return None
     return {INTERCEPT: coef[0], **dict(zip(linear.names[::-1], coef[::-1], strict=False))}

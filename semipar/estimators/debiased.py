@@ -190,9 +190,7 @@ class DebiasedCurves:
     def _best_share(self, own: Array, penalties: Array) -> float:
         """The one multiple of the noise level that predicts held-out rows best."""
         sample = self.selected.selection.sample
-        folds = sample.covariance.folds(
-            _NODEWISE_FOLDS, sample.response, next(iter(sample.smooths.values())).index
-        )
+        folds = sample.folds(_NODEWISE_FOLDS)
         errors = np.zeros(len(_NODEWISE_GRID))
         for fold in np.unique(folds):
             held, coef = folds == fold, None

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from semipar.arrays import Array, row_norms, weighted_mean
+from semipar.arrays import Array, row_norms
 from semipar.covariance.estimates import Estimates
-from semipar.effects import effects_at
+from semipar.effects import CONSTANT, effects_at
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve, estimate_of
 from semipar.inference.series_model import SeriesModel
@@ -45,6 +45,8 @@ class JointCoefficients:
 
     joint: Estimates
     positions: Mapping[str, int]
+    #: The terms that they were estimated beside, if those are series.
+    layout: Layout | None = None
 
     @classmethod
     def of(
@@ -150,6 +152,7 @@ class Fit:
         has_level = layout.intercept and not sample.smooths and not sample.effects
         names = (INTERCEPT,) * has_level + sample.linear.names
         coefficients = JointCoefficients.of(sample, layout.support, model.estimates)
+        coefficients = replace(coefficients, layout=layout)
         return cls(sample, predictor, resid, model, names, coefficients, curves, smoother)
 
     @property
@@ -179,13 +182,18 @@ class Fit:
         return sample.effects.coefficients(sample.response - self.predictor(sample.inputs))
 
     @property
+    def level(self) -> float:
+        """The predictor's level, with the constant that effects on slopes alone bring."""
+        effects = self.sample.effects.dummies if self.sample.effects else ()
+        has_constant = any(dummies.effect.name == CONSTANT for dummies in effects)
+        return self.predictor.level + (float(self.effects[CONSTANT][0]) if has_constant else 0.0)
+
+    @property
     def within_squares(self) -> float:
         """The outcome's weighted squares about its fixed effects, or else about its mean."""
         if self.linear_block and self.sample.effects:
             return float(self.linear_block.products[-1, -1])
-        sample = self.sample
-        centred = sample.response - weighted_mean(sample.response, sample.weights)
-        return float(row_norms(sample.within(centred * sample.root_weights)) ** 2)
+        return float(row_norms(self.sample.centred(self.sample.response)) ** 2)
 
     def predict(self, inputs: Inputs) -> Array:
         """The regression function with any fixed effects."""

@@ -129,10 +129,10 @@ def _lasso(left: Partialled, penalty: Penalty, selection: DoubleSelection) -> La
         left.response,
         linear.unpenalised,
         covariance,
-        left.sample.size - left.sample.free_rows,
+        left.sample.df_absorbed,
     )
     if penalty != "plugin":
-        return step.fit(penalty)
+        return step.fit(penalty, left.sample.folds)
     found = selection.promising()
     start = np.array([name in found for name in linear.names]) & ~linear.unpenalised
     return step.plugin(start, np.array([found.get(name, False) for name in linear.names]))

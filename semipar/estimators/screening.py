@@ -1,6 +1,6 @@
 """Finds the terms that the data cannot identify, before anything is estimated."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 
@@ -50,14 +50,18 @@ def screen(sample: Sample) -> Sample:
     }
     linear = sample.linear.leave_out(dict.fromkeys(empty, "is constant"), relations)
     sample = _screen_curves(replace(sample, linear=linear))
-    linear = sample.linear
-    for smooth in sample.smooths.values() if linear.count else ():
+    return replace(sample, linear=without_functions(sample.linear, sample.smooths.values()))
+
+
+def without_functions(linear: Regressors, smooths: Iterable[Smooth]) -> Regressors:
+    """Leave out, or refuse, the columns that are functions of a smoothed variable."""
+    for smooth in smooths if linear.count else ():
         # With several variables, the surface absorbs functions of each.
         for values in smooth.index.T:
             found = functions_of(values, linear.matrix).tolist()
             found = [at for at in found if _whole_term_follows(values, linear, at)]
             linear = linear.leave_out(dict.fromkeys(found, _absorbed_by(smooth)))
-    return replace(sample, linear=linear)
+    return linear
 
 
 def _whole_term_follows(index: Array, linear: Regressors, column: int) -> bool:

@@ -1,7 +1,7 @@
 """A whole model bound to data: row masks, weights, clusters and both equations."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from semipar.formula.dependence import Dependence
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame, quoted
+from semipar.formula.instruments import expand_instrumented
 from semipar.formula.parse import ModelFormula
 from semipar.formula.values import Cells
 from semipar.memory import MANY_COPIES, check_memory
-from semipar.sample import Sample, SelectedSample
+from semipar.sample import Instruments, Sample, SelectedSample
 
 _INDEPENDENT = Dependence()
 
@@ -68,15 +69,25 @@ def build_design(
     outcome = Equation(formula, frame, scope)
     selection = Equation(formula.selection, frame, scope) if formula.selection else None
     equations = [selection, outcome] if selection else [outcome]
-    reserved = {weights, *groupings, *(name for f in outcome.special for name in f.variables)}
+    reserved = {
+        *filter(None, [weights]),
+        *groupings,
+        *(name for f in outcome.special for name in f.variables),
+    }
     reserved |= {name for equation in equations for name in equation.response.variables}
-    for equation in equations:
-        equation.expand(frame, reserved, absorbs_level and equation is outcome)
-    _check_sides(outcome, equations)
+    excluded = Equation(formula.instruments, frame, scope) if formula.instruments else None
+    if excluded:
+        expand_instrumented(formula, outcome, excluded, frame, reserved)
+    else:
+        for equation in equations:
+            equation.expand(frame, reserved, absorbs_level and equation is outcome)
+    _check_sides(outcome, [*equations, *filter(None, [excluded])])
 
     first = equations[0].read(frame, with_response=True)
     for name in filter(None, (weights, *groupings)):
         first.missing[name] = frame.missing(name)
+    if excluded:
+        first.missing |= (more := excluded.read(frame, with_response=False)).missing
     rows = np.arange(len(frame))
     rows, dropped = _drop(rows, first.complete(rows), first.missing)
     weight_values = _weights(Cells.of_column(frame, weights, rows)) if weights else None
@@ -113,6 +124,8 @@ def build_design(
             weight_values,
             FixedEffects(effects, weight_values) if effects else None,
         )
+        if excluded:
+            sample = replace(sample, instruments=Instruments(excluded.arrays(more, rows, ())[0]))
         return Design(text, outcome, kept, None, None, weights, scale, raw), sample
 
     chosen = selection.response.indicator(frame, rows)

@@ -85,6 +85,10 @@ class Equation:
             term = EffectTerm(factors, self._expander.factor(call.slope) if call.slope else None)
             if term.name not in (other.name for other in self.effects):
                 self.effects.append(term)
+        self._endogenous = (
+            self._expander.expand(formula.endogenous, ()) if formula.endogenous else {}
+        )
+        self._endogenous.pop(frozenset(), None)
         #: Columns that ``s(.)`` sent to the linear part.
         self.too_discrete: list[str] = []
 
@@ -93,6 +97,9 @@ class Equation:
         dots = [term for term in self._formula.smooths if _is_dot(term)]
         terms = self._expander.expand(self._formula.linear, reserved, dotted=bool(dots))
         self.intercept = terms.pop(frozenset(), None) is not None
+        self.exogenous = [term for term, _ in terms.values()]
+        self.exogenous += [index.factors for index in self.indexes if not index.term.endogenous]
+        terms = {**self._endogenous, **terms}
         for dot in dots:
             taken = {*reserved, *self._expander.removed}
             for term, typed in terms.values():
@@ -124,11 +131,18 @@ class Equation:
         named = "\n".join(map(normalised, focus))
         for at, (factor, *others) in reversed([*enumerate(self.encoder.terms)]):
             alone = self.intercept and not others and uses[factor] == 1
+            alone &= frozenset([factor]) not in self._endogenous
             if not alone or not factor.is_plain_category or normalised(factor.label) in named:
                 continue
             if is_large_category(factor.labels(frame, rows).count, len(rows)):
                 self.effects.insert(0, EffectTerm((factor,), as_category=True))
                 del self.encoder.terms[at], self._typed[at]
+
+    @property
+    def endogenous(self) -> list[Term]:
+        """The linear terms and the curves that need instruments."""
+        curves = [index.factors for index in self.indexes if index.term.endogenous]
+        return [term for term, _ in self._endogenous.values()] + curves
 
     @property
     def special(self) -> list[Factor]:
@@ -162,10 +176,12 @@ class Equation:
         matrix = self.encoder.matrix(reading, rows)
         names, owners = self.encoder.names, self.encoder.owners
         chosen = self._focused(focus)
+        endogenous = [frozenset(term) in self._endogenous for term in self.encoder.terms]
+        terms = map(_linear_term, self.encoder.terms, self._typed, endogenous)
         regressors = Regressors(
             matrix,
             tuple(names),
-            np.array([*map(_linear_term, self.encoder.terms, self._typed)], dtype=object)[owners],
+            np.array([*terms], dtype=object)[owners],
             np.isin(np.arange(len(names)), list(chosen[0])),
             np.arange(len(names)),
             self.intercept,
@@ -179,7 +195,9 @@ class Equation:
             if index.key in smooths:
                 raise index.term.span.error(f"The formula has {index.key} twice. Remove one.")
             options = index.term.df, index.term.shape, index.typed, index.key in chosen[1]
-            smooths[index.key] = Smooth(variables, values, *options, index.term.period)
+            smooths[index.key] = Smooth(
+                variables, values, *options, index.term.period, index.term.endogenous
+            )
         return regressors, smooths
 
     def _focused(self, focus: Collection[str]) -> tuple[set[int], set[str]]:
@@ -247,10 +265,10 @@ def normalised(name: str) -> str:
     return "".join(name.replace("^", "**").replace('"', "'").replace("`", "").split())
 
 
-def _linear_term(term: Term, typed: bool) -> LinearTerm:
+def _linear_term(term: Term, typed: bool, endogenous: bool) -> LinearTerm:
     levels = tuple(len(factor.levels or ()) for factor in term)
     bases = tuple(f"{factor.label}[{factor.base}]" for factor in term if factor.base is not None)
-    return LinearTerm(tuple(factor.label for factor in term), levels, typed, bases)
+    return LinearTerm(tuple(factor.label for factor in term), levels, typed, bases, endogenous)
 
 
 def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:

@@ -38,6 +38,7 @@ _ROUTES = {
     "interaction": "For every combination of two categories write C(a):C(b).",
     "cut": "For bins write C(np.digitize(x, [10, 20])), or compute them with pandas.cut.",
     "fe": "fe() is a term of its own, added with +. For slopes write fe(a):x.",
+    "iv": "iv() is a term of its own, added with +. Put any interactions inside it.",
     "offset": "Subtract it from the outcome, as in I(y - x) ~ ...",
     "as.numeric": "Convert the column first, with pandas.to_numeric.",
 }

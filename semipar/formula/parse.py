@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from formulaic.errors import FormulaSyntaxError
@@ -105,6 +105,7 @@ class SmoothTerm:
     df: int | None
     shape: tuple[str, ...]
     period: float | None
+    endogenous: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,18 @@ class ModelFormula:
     smooths: tuple[SmoothTerm, ...]
     selection: "ModelFormula | None"
     effects: tuple[EffectCall, ...] = ()
+    #: The linear terms on the left of ``iv()``, and those on its right as an equation.
+    endogenous: Chain | None = None
+    instruments: "ModelFormula | None" = None
+
+    @property
+    def has_dot(self) -> bool:
+        """Whether it takes in all other columns."""
+        return _has_dot(self.linear) or any(s.variables[0].text[:1] == "." for s in self.smooths)
+
+
+def _has_dot(node: Chain | Span) -> bool:
+    return node.text == "." if isinstance(node, Span) else any(_has_dot(n) for _, n in node.links)
 
 
 def parse(formula: str) -> ModelFormula:
@@ -157,10 +170,14 @@ def _equation(span: Span) -> ModelFormula:
     sides = span.split("~")
     if len(sides) != 2 or not sides[0].text:
         raise span.error(f"An equation needs one ~, with the outcome on its left. {_EXAMPLE}")
-    response, right = sides
+    return _right_side(*sides)
+
+
+def _right_side(response: Span, right: Span) -> ModelFormula:
     parts = right.split("|")
     linear, smooths, effects = [], [], []
     selections: list[ModelFormula] = []
+    endogenous = instruments = None
     for part in parts:
         for sign, term in parse_terms(part).links:
             smooth = term.arguments("s") if isinstance(term, Span) else None
@@ -170,14 +187,20 @@ def _equation(span: Span) -> ModelFormula:
                 smooths.append(_smooth(where, smooth))
             elif sign == "+" and selection is not None:
                 selections.append(_selection(where, selection, bool(selections)))
+            elif sign == "+" and isinstance(term, Span) and (inside := term.arguments("iv")):
+                if instruments:
+                    raise term.error("Write one iv() with all the terms: iv(a + b ~ z1 + z2).")
+                endogenous, curves, instruments = _instrumented(term, inside, response)
+                smooths = [*curves, *smooths]
             elif sign == "+" and (calls := _effects(term)):
                 effects += calls
             elif part is parts[0] or sign == "-":
                 linear.append((sign, term))
             else:
                 raise where.error(
-                    f"Only s(), fe() and select() can follow the bar. Write s({where.text}) for a "
-                    f"curve or fe({where.text}) for fixed effects, or move the term before the bar."
+                    f"Only s(), fe(), iv() and select() can follow the bar. Write s({where.text}) "
+                    f"for a curve or fe({where.text}) for fixed effects, or move the term before "
+                    "the bar."
                 )
     return ModelFormula(
         _single_term(response),
@@ -185,7 +208,27 @@ def _equation(span: Span) -> ModelFormula:
         tuple(smooths),
         selections[0] if selections else None,
         tuple(effects),
+        endogenous,
+        instruments,
     )
+
+
+def _instrumented(
+    call: Span, inside: Span, response: Span
+) -> tuple[Chain, list[SmoothTerm], ModelFormula]:
+    """The endogenous linear terms and curves of ``iv()``, and its instruments."""
+    sides = inside.split("~")
+    if len(sides) != 2 or not all(side.text for side in sides) or len(inside.split("|")) > 1:
+        raise call.error("iv() holds the endogenous terms and their instruments: iv(educ ~ near).")
+    left, right = (_right_side(response, side) for side in sides)
+    if left.has_dot or any(f.effects or f.selection or f.instruments for f in (left, right)):
+        raise call.error("iv() takes named terms on its left, and no fe(), iv() or select().")
+    if right.smooths:
+        raise right.smooths[0].span.error(
+            "An instrument takes no s(). For an endogenous curve, a bare number gets a spline by "
+            "itself; otherwise write bs(z, df=5)."
+        )
+    return left.linear, [replace(curve, endogenous=True) for curve in left.smooths], right
 
 
 def _effects(term: Chain | Span) -> list[EffectCall]:
@@ -231,7 +274,7 @@ def _selection(call: Span, inside: Span, repeated: bool) -> ModelFormula:
     equation = _equation(inside)
     if equation.effects:
         raise call.error("A probit cannot absorb effects. If each level has many rows, write C().")
-    if equation.smooths or equation.selection:
+    if equation.smooths or equation.selection or equation.instruments:
         raise call.error(
             "The selection equation is a probit with linear terms. For a curve in it, "
             "use poly(x, 3) or bs(x, df=5)."

@@ -21,7 +21,7 @@ def read_periods(cells: Cells) -> tuple[Array, Array]:
     if isinstance(labels, pd.PeriodIndex):
         times = labels.asi8
     elif labels.inferred_type in ("datetime64", "datetime", "date"):
-        times = _of_dates(pd.DatetimeIndex(labels).tz_localize(None))
+        times = _of_dates(pd.DatetimeIndex(labels))
     else:
         times = _of_numbers(cells, codes)
     times, order = np.unique(times, return_inverse=True)
@@ -54,7 +54,7 @@ def _of_dates(dates: pd.DatetimeIndex) -> Array:
     months = np.asarray(dates.year * 12 + dates.month)
     if len(np.unique(months)) == len(months):
         return months
-    days = dates.to_numpy().astype("datetime64[D]")
+    days = dates.tz_localize(None).to_numpy().astype("datetime64[D]")
     if len(np.unique(days)) < len(days):
         return np.asarray((dates - dates.min()).total_seconds())
     return np.busday_count(days.min(), days) if np.is_busday(days).all() else days.astype(int)

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.errors import IdentificationError
 from semipar.inference.resmooth import Fits
 from semipar.inference.series_model import SeriesRegression
+from semipar.memory import TooLargeError
 from semipar.sample import Sample
 from semipar.smoothers.rich import RichBasis, Roughness, rich_basis
-from semipar.solvers.least_squares import CollinearError
 from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: One curve's basis leaves so many rows for each function, and all the curves' together so many.
@@ -39,6 +40,8 @@ def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
 
 
 def _wanted_size(sample: Sample, smooth: Smooth, rows: float) -> float:
+    if smooth.endogenous:  # Instruments identify few functions; more would only bias those.
+        return 0.0
     size = 10 * min(sample.size, _RICHEST_AT) ** 0.2
     if len(smooth.variables) > 1:
         size = _SURFACE
@@ -128,5 +131,5 @@ def _refitted(regression: SeriesRegression, terms: list[SeriesTerm]) -> SeriesRe
         return None
     try:
         return SeriesRegression(regression.sample, layout, regression.regression.last)
-    except CollinearError:
+    except (IdentificationError, TooLargeError):
         return None

@@ -9,6 +9,8 @@ from semipar.covariance.equations import EstimatingEquations, FirstStep
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, shown
 from semipar.inference.curves import SeriesCurve
+from semipar.inference.instrumented import two_stage
+from semipar.memory import TooLargeError
 from semipar.sample import Sample
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.series import Series
@@ -38,8 +40,12 @@ class SeriesRegression:
     def __init__(self, sample: Sample, layout: Layout, last: LastBlock | None = None) -> None:
         self.sample, self.layout = sample, layout
         columns = layout.columns(sample.inputs)
-        self.regression = Regression(
-            columns, sample.response, sample.weights, layout.intercept, last, sample.effects
+        self.regression = (
+            two_stage(sample, layout, columns)
+            if sample.instruments
+            else Regression(
+                columns, sample.response, sample.weights, layout.intercept, last, sample.effects
+            )
         )
         self.values = dict(zip(layout.curves, columns, strict=False))
 
@@ -96,7 +102,7 @@ class SeriesRegression:
         try:
             layout = replace(self.layout, curves=curves)
             return SeriesRegression(sample, layout, self.regression.last)
-        except CollinearError:
+        except (IdentificationError, TooLargeError):
             return self
 
     def equations(self, first_step: FirstStep | None = None) -> EstimatingEquations:

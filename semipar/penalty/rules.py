@@ -1,5 +1,6 @@
 """The Lasso step of Zhu (2017), (8), under each rule for its penalty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -107,13 +108,13 @@ class LassoStep:
         coef = plugin.fit_outcome(self._target, start, confounders)
         return LassoFit("plugin", plugin.level, self._own_units(coef))
 
-    def fit(self, penalty: Penalty) -> LassoFit:
-        """The Lasso under any other rule."""
+    def fit(self, penalty: Penalty, folds: Callable[[int], Array]) -> LassoFit:
+        """The Lasso under any other rule; ``folds`` deals the rows into so many."""
         path = None
         if penalty == "cv":
             solver = Lasso(self._columns)
-            folds = self._covariance.folds(FOLDS, self._response, self._standard[:20].T)
-            path = cross_validate(solver, self._target, np.ones(len(self._spread)), folds)
+            loadings = np.ones(len(self._spread))
+            path = cross_validate(solver, self._target, loadings, folds(FOLDS), self._df_absorbed)
             rule, level = "cv", float(path.levels[path.best])
             coef = self._solve(solver, level, path.coef[path.best])
         elif penalty == "sqrt":
@@ -179,13 +180,18 @@ class LassoStep:
 
 
 def cross_validate(
-    solver: Lasso, target: Array, loadings: Array, folds: Array, sparse: bool = True
+    solver: Lasso,
+    target: Array,
+    loadings: Array,
+    folds: Array,
+    df_absorbed: int,
+    sparse: bool = True,
 ) -> Path:
     """The path on all rows, and its error on held-out folds.
 
     If ``sparse``, it ends before half as many columns as rows are selected, so a refit is possible.
     """
-    count, rows = solver.columns.shape
+    count, rows = len(solver.columns), len(target) - df_absorbed
     scores = solver.group_norms(solver.correlate(target))
     top = max((scores / loadings).max(), 1e-300)
     levels = top * np.geomspace(1, 0.02 if count > rows / 2 else 1e-3, 50)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.effects import least_rank
 from semipar.errors import ConvergenceError, SemiparError, check_choice
 from semipar.estimators.fit import Fit
 from semipar.replicate import Failure, attempt, count_failures, replicate
@@ -35,6 +36,7 @@ class Bootstrap(Summarised):
     method: str
     requested: int
     failures: Mapping[str, int]
+    _notes: tuple[str, ...] = ()
 
     @property
     def params(self) -> pd.Series:
@@ -63,9 +65,8 @@ class Bootstrap(Summarised):
         header = ["", "coef", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
         title = f"{self.method.capitalize()} bootstrap, {len(self._draws):,} replications"
         finished = len(self._draws) + sum(self.failures.values())
-        return Summary(
-            [Table(rows, header, title, notes=run_notes(self.failures, finished, self.requested))]
-        )
+        notes = [*self._notes, *run_notes(self.failures, finished, self.requested)]
+        return Summary([Table(rows, header, title, notes=notes)])
 
 
 def run_notes(failures: Mapping[str, int], finished: int, requested: int) -> list[str]:
@@ -101,7 +102,7 @@ class Resampler:
         self._method = method or usual
         self._check(rows)
         # Draws refer to a canonical order, so that the order of the rows changes nothing.
-        keys = [rows.response, *rows.inputs.indexes.values(), rows.linear.matrix[:, :50]]
+        keys = rows.keys
         if isinstance(sample, SelectedSample):
             keys.append(np.bincount(sample.observed, sample.outcome.response, rows.size))
         self._units = rows.covariance.units(*keys)
@@ -109,7 +110,7 @@ class Resampler:
         self._fitted = fit.sample.response - fit.resid
         # Effects within the clusters cost their scores nothing.
         effects = fit.sample.effects.dummies if fit.sample.effects else ()
-        nested = max((d.rank for d in effects if rows.covariance.nests(d.effect)), default=0)
+        nested = least_rank([each for each in effects if rows.covariance.nests(each.effect)])
         self._noise = fit.resid * np.sqrt(fit.sample.size / (fit.df_resid + nested))
 
     def run(

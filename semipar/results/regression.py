@@ -65,7 +65,7 @@ class Results(Coefficients):
     @property
     def intercept(self) -> float:
         """The level of the fit that ``predict`` uses, with every curve centred."""
-        return self._fit.predictor.level
+        return self._fit.level
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -259,7 +259,7 @@ class Results(Coefficients):
         names = [self._names[at] for at in positions[known]]
         estimator = self._estimator
         # A resample has fewer distinct rows, which must not turn a penalty on.
-        if estimator.keywords.get("penalty") == "auto" and not self._penalised:
+        if estimator.keywords.get("penalty") == "auto" and not self._chooses_terms:
             estimator = partial(estimator, penalty=None)
         resampler = Resampler(estimator, self._input, self._fit, names, method)
         estimates = pd.Series(found.coef[known], names)
@@ -319,6 +319,10 @@ class Results(Coefficients):
     @property
     def _penalised(self) -> bool:
         return self._fit.lasso is not None
+
+    @property
+    def _chooses_terms(self) -> bool:
+        return self._penalised
 
     @cached_property
     def _shown(self) -> Array:

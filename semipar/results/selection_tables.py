@@ -4,32 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from semipar.covariance.estimates import Test
 from semipar.estimators.diagnostics import Diagnostics
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
-from semipar.report.table import Table, number, pvalue, statistic
-from semipar.results.tables import names_in_words
+from semipar.report.table import Table, number
+from semipar.results.tables import LEVEL, names_in_words, verdict
 from semipar.terms.layout import LINEAR
 from semipar.terms.linear import INTERCEPT
 
-_LEVEL = 0.05
 #: Rules of thumb: Staiger and Stock's F of a strong instrument, the R-squared at which variances
 #: are ten times as large, and the pseudo R-squared of an index that hardly moves.
 _STRONG, _COLLINEAR, _FLAT_INDEX = 10, 0.9, 0.02
-
-
-def _test(test: Test | None) -> str:
-    if test is None or np.isnan(test.pvalue):
-        return "Not available."
-    name = f"chi2({test.df_num})" if np.isinf(test.df_denom) else "F"
-    return f"{name} = {statistic(test.statistic)}, p = {pvalue(test.pvalue)}.".replace("= <", "< ")
-
-
-def _verdict(test: Test | None, rejected: str, not_rejected: str) -> str:
-    if test is None or np.isnan(test.pvalue):
-        return _test(test)
-    return f"{_test(test)} {rejected if test.pvalue < _LEVEL else not_rejected}"
 
 
 def _exclusion(found: Diagnostics, chosen: bool) -> str:
@@ -41,7 +26,7 @@ def _exclusion(found: Diagnostics, chosen: bool) -> str:
     test, strong = found.exclusion_test, False
     if test is not None:
         strong = test.statistic / (test.df_num if np.isinf(test.df_denom) else 1) >= _STRONG
-    verdict = _verdict(
+    words = verdict(
         test,
         "They predict selection well, which identifies the model if they do not affect the outcome."
         if strong
@@ -49,7 +34,7 @@ def _exclusion(found: Diagnostics, chosen: bool) -> str:
         "There is no evidence that they predict selection, so they do not identify the model: "
         "do not trust the correction.",
     )
-    return f"{names_in_words(found.excluded)}: {verdict}" + (
+    return f"{names_in_words(found.excluded)}: {words}" + (
         " The Lasso chose them, so p is too small." * chosen
     )
 
@@ -82,14 +67,14 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
                 else "It has variation of its own."
             ),
         ),
-        ("No selection", _verdict(found.no_selection_test, *selection)),
+        ("No selection", verdict(found.no_selection_test, *selection)),
     ]
     if found.rho_lr_test is not None:
-        rows.append(("No selection, LR", _verdict(found.rho_lr_test, *selection)))
+        rows.append(("No selection, LR", verdict(found.rho_lr_test, *selection)))
     rows += [
         (
             "Normality",
-            _verdict(
+            verdict(
                 found.normality_test,
                 f"The bias is not a multiple of the Mills ratio: {remedy}.",
                 "No evidence against normal errors.",
@@ -102,7 +87,7 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
         ),
     ]
     return Table(
-        rows, title="Selection diagnostics", notes=[f"Verdicts are at the {_LEVEL:.0%} level."]
+        rows, title="Selection diagnostics", notes=[f"Verdicts are at the {LEVEL:.0%} level."]
     )
 
 

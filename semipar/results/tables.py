@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from semipar.covariance.estimates import Estimates
+from semipar.covariance.estimates import Estimates, Test
 from semipar.errors import listing
 from semipar.estimators.fit import Fit
 from semipar.estimators.penalised_curves import ResmoothedCurve
@@ -17,11 +17,22 @@ from semipar.terms.linear import INTERCEPT, Regressors
 from semipar.terms.smooth import SELECTION_BIAS, Smooth
 
 _MOST_NAMES = 8
+#: That of the verdicts on diagnostic tests.
+LEVEL = 0.05
 
 
 def names_in_words(names: Sequence[str]) -> str:
     """The first few names, and a count of the rest."""
     return listing(names, _MOST_NAMES, str)
+
+
+def verdict(test: Test | None, rejected: str, not_rejected: str) -> str:
+    """A test's statistic and p-value, and what they mean."""
+    if test is None or np.isnan(test.pvalue):
+        return "Not available."
+    name = f"chi2({test.df_num})" if np.isinf(test.df_denom) else "F"
+    words = f"{name} = {statistic(test.statistic)}, p = {pvalue(test.pvalue)}.".replace("= <", "< ")
+    return f"{words} {rejected if test.pvalue < LEVEL else not_rejected}"
 
 
 def formula(design: Design) -> str:

@@ -52,7 +52,8 @@ class Regression:
 
     Columns are centred and scaled inside, so units do not matter. ``coef`` has the constant
     first, and ``resid`` and ``basis`` are multiplied by the root of the weights. Fixed
-    ``effects`` are taken out of all but the constant, so that they average zero.
+    ``effects`` are taken out of all but the constant, so that they average zero. ``response``
+    may have several columns, of which the last is the main one.
     """
 
     def __init__(
@@ -75,28 +76,34 @@ class Regression:
         self.size = len(response)
         held = sum(block.size // self.size * (1 + sparse.issparse(block)) for block in blocks)
         check_memory(self.size, held, coefficients=count, levels=self.df_absorbed)
-        columns = [*blocks, response[:, None]]
+        columns = [*blocks, response.reshape(self.size, -1)]
         projection = _projection(effects, columns, last) if effects else None
         self._stack = stack = _Stack(columns, weights, intercept, projection)
         gram = stack.gram(last.products if last else None)
         # A column is judged against its length before the effects took their part.
         explained = np.append(0.0, projection.explained) if projection else 0.0
-        lengths = np.sqrt(np.diag(gram) + explained)[:-1]
-        inverse, coordinates = _factor(stack, gram, lengths)
+        lengths = np.sqrt(np.diag(gram) + explained)[:count]
+        #: The responses' coordinates on ``basis``, a column for each.
+        inverse, self.coordinates = _factor(stack, gram, lengths)
         self._to_basis = inverse / lengths[:, None]
-        self._centred_coef = self._to_basis @ coordinates
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
-        self.coef = self._centred_coef.copy()
         #: The response's squares about its mean: within any effects, and between them.
         self.total_squares = float(gram[-1, -1])
         self.squares_absorbed = float(projection.explained[-1]) if projection else 0.0
-        shared = blocks[-1].shape[1] + 1
+        shared = stack.count - count + blocks[-1].shape[1]
         self.last = LastBlock(gram[-shared:, -shared:], projection and projection.last(shared))
         if intercept:
-            self.total_squares -= float(coordinates[0]) ** 2
-            self.to_coef[0] -= stack.centres[:-1] @ self._to_basis
-            self.coef[0] += stack.centres[-1] - stack.centres[:-1] @ self.coef
+            self.total_squares -= float(self.coordinates[0, -1]) ** 2
+            self.to_coef[0] -= stack.centres[:count] @ self._to_basis
+        self.coef = self.on_first(count)[1][:, -1]
+
+    def on_first(self, count: int) -> tuple[Array, Array]:
+        """For the fit on so many leading columns: ``to_coef``, and each response's coefficients."""
+        to_coef = self.to_coef[:count, :count]
+        coef = to_coef @ self.coordinates[:count]
+        coef[:1] += self._stack.centres[len(self.to_coef) :]
+        return to_coef, coef
 
     @property
     def df_resid(self) -> int:
@@ -106,21 +113,33 @@ class Regression:
     @cached_property
     def resid(self) -> Array:
         """The response less the fit."""
-        return self._resid(self._centred_coef)
+        return self._resid(-1)
+
+    def residuals(self) -> Array:
+        """Those of all the responses, a row for each."""
+        return np.array([self._resid(at) for at in range(self.coordinates.shape[1])])
 
     def resid_at(self, coef: Array) -> Array:
-        """The same for other coefficients."""
-        centred = self._centred_coef + coef - self.coef
-        centred[:1] += self._stack.centres[:-1] @ (coef - self.coef)
-        return self._resid(centred)
+        """The residuals under other coefficients."""
+        return self.combination(np.append(-coef, 1.0))
+
+    def combination(self, weights: Array) -> Array:
+        """A combination of the constant, the columns and the responses, within any effects."""
+        centred = weights.copy()
+        centred[0] += self._stack.centres @ weights
+        return self._stack.combined(centred)
 
     @property
     def noise(self) -> float:
         """The errors' standard deviation, at weight one."""
         return float(np.sqrt(self.residual_squares / self.df_resid))
 
-    def _resid(self, centred_coef: Array) -> Array:
-        return self._stack.combined(np.append(-centred_coef, 1.0))
+    def _resid(self, response: int) -> Array:
+        coef, own = (
+            self._to_basis @ self.coordinates[:, response],
+            np.eye(self.coordinates.shape[1]),
+        )
+        return self._stack.combined(np.append(-coef, own[response]))
 
     @cached_property
     def residual_squares(self) -> float:
@@ -236,22 +255,23 @@ class _Stack:
 
 
 def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
-    """The inverse triangle of the unit-length columns, and the response's coordinates."""
+    """The inverse triangle of the unit-length columns, and the responses' coordinates."""
+    own, rest = slice(len(lengths)), slice(len(lengths), None)
     if len(lengths) == 0:
-        return np.empty((0, 0)), np.empty(0)
+        return np.empty((0, 0)), gram[own, rest]
     scale = ratio(np.ones(len(lengths)), lengths)
-    triangle, failed = lapack("dpotrf", gram[:-1, :-1] * scale * scale[:, None])
+    triangle, failed = lapack("dpotrf", gram[own, own] * scale * scale[:, None])
     if not failed:
         inverse = lapack("dtrtri", triangle)[0]
         if np.abs(inverse).max() < _CHOLESKY_LIMIT:
-            return inverse, (gram[-1, :-1] * scale) @ inverse
+            return inverse, inverse.T @ (gram[own, rest] * scale[:, None])
     triangle = np.empty((0, stack.count))
     for part in chunks(stack.size, max(4096, 4 * stack.count)):
         triangle = np.linalg.qr(np.vstack([triangle, stack[part].T]), mode="r")
-    effects, triangle = triangle[:-1, -1], triangle[:-1, :-1] * scale
+    coordinates, triangle = triangle[own, rest], triangle[own, own] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(*_relations(triangle), lengths)
-    return lapack("dtrtri", triangle)[0], effects
+    return lapack("dtrtri", triangle)[0], coordinates
 
 
 def _relations(triangle: Array) -> tuple[Array, Array]:

@@ -29,7 +29,8 @@ class Inputs:
 
     def __getitem__(self, rows: slice) -> "Inputs":
         indexes = {key: index[rows] for key, index in self.indexes.items()}
-        return Inputs(self.matrix[rows], indexes, self.selection[rows])
+        effects = tuple(effect.on(rows) for effect in self.effects)
+        return Inputs(self.matrix[rows], indexes, self.selection[rows], effects)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ class LinearTerm:
     typed: bool
     #: What stands in a column's name for each base level that the formula sets.
     bases: tuple[str, ...] = ()
+    endogenous: bool = False
 
     @property
     def name(self) -> str:
@@ -93,6 +94,11 @@ class Regressors:
         return np.array([term.typed for term in self.terms], dtype=bool)
 
     @cached_property
+    def endogenous(self) -> Array:
+        """A mask of the columns that need instruments."""
+        return np.array([term.endogenous for term in self.terms], dtype=bool)
+
+    @cached_property
     def fixed_effects(self) -> Array:
         """A mask of the fixed effects."""
         return np.array([term.is_fixed_effect for term in self.terms], dtype=bool)
@@ -145,6 +151,23 @@ class Regressors:
             terms=self.terms[columns],
             focus=self.focus[columns],
             origins=self.origins[columns],
+        )
+
+    def on(self, rows: Array) -> "Regressors":
+        """The columns on some of the rows."""
+        return replace(self, matrix=self.matrix.T.take(rows, axis=1).T)
+
+    def beside(self, other: "Regressors") -> "Regressors":
+        """These columns, and then those of another equation."""
+        terms, focus = np.append(self.terms, other.terms), np.append(self.focus, other.focus)
+        matrix = np.vstack([self.matrix.T, other.matrix.T]).T
+        return Regressors(
+            matrix,
+            self.names + other.names,
+            terms,
+            focus,
+            np.arange(matrix.shape[1]),
+            other.intercept,
         )
 
     def leave_out(

@@ -30,6 +30,7 @@ class Smooth:
     focus: bool = False
     #: If it has one, the index is taken modulo it.
     period: float | None = None
+    endogenous: bool = False
 
     @property
     def name(self) -> str:
@@ -108,7 +109,7 @@ class Smooth:
         most: int,
     ) -> Basis:
         """A larger basis if a partial residual calls for one, and else the first."""
-        if self.df or self.period or isinstance(first, RichBasis):
+        if self.df or self.period or self.endogenous or isinstance(first, RichBasis):
             return first
         return series.grown_basis(first, self.index, target, weights, undersmoothing, most)
 

@@ -1,0 +1,230 @@
+"""Instrumental variables: screen, choose instruments and controls if they are many, and refit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.controls.instruments import Choice, choose
+from semipar.errors import IdentificationError, SemiparError, listing, shown
+from semipar.estimators.fit import Fit, JointCoefficients
+from semipar.estimators.iv_diagnostics import IVDiagnostics, endogeneity, overidentification
+from semipar.estimators.plm import check_smoother
+from semipar.estimators.refit import refit
+from semipar.estimators.screening import full_regression, screen, screen_wide, without_functions
+from semipar.inference.instrumented import sieve
+from semipar.inference.series_model import SeriesRegression
+from semipar.inference.weak_instruments import AndersonRubin, ReducedForm
+from semipar.penalty.rules import Penalty
+from semipar.sample import Instruments, Sample
+from semipar.smoothers.base import Smoother
+from semipar.smoothers.series import Series
+from semipar.solvers.two_stage import TwoStage, UnderidentifiedError
+from semipar.terms.layout import Layout
+from semipar.terms.linear import Regressors
+from semipar.terms.smooth import SeriesTerm
+
+#: With more instruments to spare than this, the bias of 2SLS matters, and LIML is the default.
+_FEW_TO_SPARE = 3
+#: Fewer functions make a line or a parabola, and no curve.
+_LEAST_FUNCTIONS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class IVFit:
+    """An equation with endogenous terms."""
+
+    outcome: Fit
+    #: The regression that its coefficients are from.
+    regression: SeriesRegression
+    #: The sample before any choice of controls or instruments, and that choice.
+    given: Sample
+    choice: Choice
+
+    @property
+    def stages(self) -> TwoStage:
+        """The two stages of that regression."""
+        assert isinstance(self.regression.regression, TwoStage)
+        return self.regression.regression
+
+    @property
+    def instruments(self) -> Instruments:
+        """Those in use."""
+        assert self.outcome.sample.instruments is not None
+        return self.outcome.sample.instruments
+
+    @cached_property
+    def variables(self) -> dict[str, Array]:
+        """Each endogenous column, and the variables of each endogenous curve."""
+        return self.outcome.sample.endogenous
+
+    @cached_property
+    def anderson_rubin(self) -> AndersonRubin | None:
+        """It needs one endogenous column."""
+        single = len(self.stages.slopes) == 1 and self.outcome.sample.linear.endogenous.any()
+        return AndersonRubin(self._form, float(self.stages.slopes[0])) if single else None
+
+    @cached_property
+    def diagnostics(self) -> IVDiagnostics:
+        """The tests of the instruments."""
+        covariance, count = self.outcome.sample.covariance, len(self.variables)
+        strength = {
+            name: self._form.strength(at, [other for other in range(count) if other != at])
+            for at, name in enumerate(self.variables)
+        }
+        tests = overidentification(self.stages, covariance), endogeneity(self.stages, covariance)
+        return IVDiagnostics(strength, *tests)
+
+    @cached_property
+    def _form(self) -> ReducedForm:
+        """The reduced form of the variables, and of the residuals."""
+        regression, slopes = self.regression, self.stages.slopes
+        variables, start = [], 0
+        for term in regression.layout.curves.values():
+            if term.smooth.endogenous:  # The combinations of its functions that give a line.
+                index, values = term.smooth.index, term.basis.dense(term.smooth.index)
+                found = np.linalg.lstsq(values - values.mean(0), index - index.mean(0), rcond=None)[
+                    0
+                ]
+                variables.append(
+                    np.pad(found.T, ((0, 0), (start, len(slopes) + 1 - start - term.size)))
+                )
+                start += term.size
+        variables += [np.eye(len(slopes) + 1)[start:-1], np.append(-slopes, 1.0)]
+        return ReducedForm.of(self.stages, np.vstack(variables), regression.sample.covariance)
+
+    def first_stage(self, name: str) -> Fit:
+        """One endogenous variable on the instruments, beside the same controls and bases."""
+        sample, layout = self.outcome.sample, self.regression.layout
+        controls = sample.linear.subset(np.flatnonzero(~sample.linear.endogenous))
+        curves = {key: term for key, term in layout.curves.items() if not term.smooth.endogenous}
+        first = replace(
+            sample,
+            name=name,
+            response=self.variables[name],
+            linear=self.instruments.columns.beside(controls),
+            smooths={key: term.smooth for key, term in curves.items()},
+            instruments=None,
+        )
+        regression = full_regression(first, curves)
+        model = regression.model(regression.equations())
+        return Fit.of_series(regression.sample, model, regression.resid, self.outcome.smoother)
+
+
+def fit_iv(
+    sample: Sample, smoother: Smoother, penalty: Penalty, method: str | None = None
+) -> IVFit:
+    """Fit by two-stage least squares or LIML."""
+    assert sample.instruments is not None
+    series = _checked(sample, smoother, penalty, method)
+    instruments, sample = sample.instruments.columns, screen(replace(sample, instruments=None))
+    exogenous = [smooth for smooth in sample.smooths.values() if not smooth.endogenous]
+    instruments = without_functions(instruments, exogenous)
+    curves = {smooth.key: smooth.expanded(series) for smooth in exogenous}
+    given = replace(sample, instruments=Instruments(instruments))
+
+    choice = Choice.needed(sample, curves, instruments, penalty)
+    if choice.controls:
+        sample = screen_wide(sample, curves)
+    sample, instruments = choose(sample, curves, instruments, choice)
+    curves = _with_endogenous(sample, curves, instruments, series)
+    plain = full_regression(sample, curves)
+    sample, layout = plain.sample, plain.layout
+
+    spare = instruments.count - sample.linear.endogenous.sum()
+    has_curve = any(smooth.endogenous for smooth in sample.smooths.values())
+    liml = method == "liml" or (method is None and spare > _FEW_TO_SPARE and not has_curve)
+    regression = _identified(replace(sample, instruments=Instruments(instruments, liml)), layout)
+    regression = regression.grown(series)
+    fit = replace(refit(regression, smoother), linear_block=plain.regression.last)
+    assert isinstance(fit.coefficients, JointCoefficients) and fit.coefficients.layout
+    if layout.curves:
+        regression = SeriesRegression(fit.sample, fit.coefficients.layout)
+    if choice.controls:  # The chosen controls have not had controls of their own.
+        linear = fit.sample.linear
+        fit = replace(
+            fit, names=tuple(np.array(linear.names, object)[linear.endogenous | linear.focus])
+        )
+    return IVFit(fit, regression, given, choice)
+
+
+def _checked(sample: Sample, smoother: Smoother, penalty: Penalty, method: str | None) -> Series:
+    if not isinstance(smoother, Series):
+        raise SemiparError(
+            f"The smoother ({smoother.name}) cannot be combined with iv(): the instruments and the "
+            "outcome must be cleared of the curve by one projection. Use a spline or a series."
+        )
+    check_smoother(sample, smoother)
+    if penalty not in (None, "auto", "plugin"):
+        raise SemiparError(
+            "With iv(), controls and instruments are chosen by forward steps, which have no level "
+            'to set. Use penalty="auto", "plugin" to choose in any case, or None.'
+        )
+    if method == "liml" and any(smooth.endogenous for smooth in sample.smooths.values()):
+        raise SemiparError("An endogenous curve is fitted by sieve 2SLS. Leave method out.")
+    return smoother
+
+
+def _with_endogenous(
+    sample: Sample, curves: Mapping[str, SeriesTerm], instruments: Regressors, series: Series
+) -> dict[str, SeriesTerm]:
+    """All the curves; the endogenous have no more functions than the instruments can move."""
+    own = [smooth for smooth in sample.smooths.values() if smooth.endogenous]
+    if not own:
+        return dict(curves)
+    linear = int(sample.linear.endogenous.sum())
+    available = sieve(instruments, linear + sum(smooth.usual_size for smooth in own)).shape[1]
+    if (most := (available - linear) // len(own)) < _LEAST_FUNCTIONS and not own[0].df:
+        raise IdentificationError(
+            f"The instruments {listing(instruments.names)} cannot identify the curve "
+            f"{own[0].label}. They take too few values: a binary instrument gives one difference, "
+            f"which tells one slope, and a curve needs {_LEAST_FUNCTIONS} or more. Use an "
+            f"instrument with many values, or write iv({own[0].variables[0]} ~ ...) for a line."
+        )
+    sized = {s.key: s.expanded(series, max(min(s.usual_size, most), 1)) for s in own}
+    return {key: sized.get(key) or curves[key] for key in sample.smooths}
+
+
+def _identified(sample: Sample, layout: Layout) -> SeriesRegression:
+    """The first fit, without instruments that add nothing; or an error that says what lacks."""
+    assert sample.instruments is not None
+    columns, regression = sample.instruments.columns, None
+    try:
+        regression = SeriesRegression(sample, layout)
+        assert isinstance(regression.regression, TwoStage)
+        redundant, count = regression.regression.redundant, 0
+    except UnderidentifiedError as error:
+        redundant, count = error.redundant, error.count
+    curves = [term for term in layout.curves.values() if term.smooth.endogenous]
+    if len(redundant) and not curves:
+        columns = _without_redundant(columns, redundant, sample)
+        sample = replace(sample, instruments=replace(sample.instruments, columns=columns))
+        return _identified(sample, layout)
+    if regression:
+        return regression
+    needed = int(sample.linear.endogenous.sum()) + sum(term.size for term in curves)
+    cause = (
+        f"Its {needed} endogenous columns need at least as many instruments, and there are {count}"
+        if count < needed
+        else "The instruments do not move each endogenous column in a way of its own"
+    )
+    raise IdentificationError(
+        f"The model does not identify {listing(sample.endogenous)}. {cause}"
+        f"{f' ({listing(columns.names)})' * bool(columns.count)}. Add instruments"
+        f"{', or lower df' * bool(curves)}."
+    )
+
+
+def _without_redundant(columns: Regressors, redundant: Array, sample: Sample) -> Regressors:
+    others = "the regressors" + ", the fixed effects" * bool(sample.effects)
+    reason = f"is constant, or a combination of {others} and earlier instruments"
+    for term, own in columns.columns_of.items():
+        if term.typed and np.isin(own, redundant).all():
+            raise IdentificationError(
+                f"The instrument {shown(term.name)} {reason}, so it adds nothing. Remove it, or "
+                "what it depends on."
+            )
+    omitted = {**columns.omitted, **{columns.names[at]: reason for at in redundant}}
+    return replace(columns.subset(np.delete(np.arange(columns.count), redundant)), omitted=omitted)

@@ -6,6 +6,7 @@ nav:
   - Vignettes:
       - vignettes/wages.md
       - vignettes/panels.md
+      - vignettes/instruments.md
       - vignettes/wide.md
       - vignettes/selection.md
       - vignettes/houses.md
@@ -15,6 +16,7 @@ nav:
       - formulas.md
       - methods.md
       - panels.md
+      - instruments.md
       - output.md
       - translations.md
       - errors.md

@@ -37,7 +37,7 @@ REFUSALS = {
     "bs(g, df=1000000000)": ("y ~ bs(g, df=1000000000)", 1000, 2),
     "C(person), a million numbers": ("y ~ C(person)", 10**6, 2),
     "name, a million texts": ("y ~ name", 10**6, 2),
-    "C(town), 5,000 levels on a million rows": ("y ~ C(town)", 10**6, 2),
+    "dummies for 5,000 levels on a million rows": ("y ~ C(town, contr.treatment)", 10**6, 2),
     "a stray + after 20,000 typed terms": (
         "y ~ " + "".join(f"x{j} + " for j in range(20_000)),
         100,

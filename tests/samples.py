@@ -82,3 +82,14 @@ def panel(seed=0, units=40, periods=6, keep=0.85):
     )
     data = data[generator.uniform(size=len(data)) < keep]
     return data[data.groupby("unit")["y"].transform("size") > 2].reset_index(drop=True)
+
+
+def instrumented(seed=0, rows=400, instruments=3, strength=0.6):
+    """Y = x + 0.5 w + sin(2 g) + noise, where x shares the noise and the z move x and go with g."""
+    generator = np.random.default_rng(seed)
+    g, (w, first, other) = generator.uniform(-2, 2, rows), generator.standard_normal((3, rows))
+    z = generator.standard_normal((instruments, rows)) + np.sin(2 * g)
+    x = strength * z.sum(axis=0) / np.sqrt(instruments) + 0.5 * w + first
+    y = x + 0.5 * w + np.sin(2 * g) + (0.7 * first + 0.7 * other) * (1 + 0.5 * np.tanh(z[0]))
+    data = {"y": y, "x": x, "w": w, "g": g, **{f"z{j}": own for j, own in enumerate(z)}}
+    return pd.DataFrame(data).assign(firm=np.arange(rows) % 40, size=generator.uniform(1, 3, rows))

@@ -68,6 +68,11 @@ class Candidates:
         self._gram: dict[int, Array] = {}
         self._passes = 0
 
+    @property
+    def mixtures(self) -> Array:
+        """The candidates that are no single column."""
+        return len(self.rows) + np.arange(self._mixtures.shape[0])
+
     def products(self, vectors: Array) -> Array:
         """Every candidate's inner product with a vector, or with each of several."""
         return self._with_mixtures((self.rows @ vectors.T).T)

@@ -12,7 +12,7 @@ from itertools import compress
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, canonical_order
+from semipar.arrays import NO_POSITIONS, Array, canonical_order
 from semipar.controls.candidates import USED_UP, Candidates
 from semipar.controls.forward import Selection
 from semipar.inference.series_model import SeriesRegression
@@ -134,9 +134,11 @@ class DoubleSelection:
     def beyond_doubt(self, target: Array, false_entries: float) -> list[str]:
         """The terms that predict one variable, among which so many are expected to be noise."""
         cost = float(special.chdtri(1, false_entries / max(len(self._names), _LEAST_CANDIDATES)))
-        return self._terms(
-            self._start.extended(self.sample.centred(target), cost, self._room // 2).columns
-        )
+        found, target = self._start, self.sample.centred(target)
+        # A mixture can win by a few rows, and then fail the robust test, which ends the search.
+        for barred in (self._candidates.mixtures, NO_POSITIONS):
+            found = found.without(barred).extended(target, cost, self._room // 2)
+        return self._terms(found.columns)
 
     def promising(self) -> dict[str, bool]:
         """A Lasso's start: those, and what predicts the focus terms and the strongest of those.

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from semipar.arrays import Array, row_norms
 from semipar.covariance.absorbed import Absorbed
@@ -115,9 +116,13 @@ class EstimatingEquations:
     ) -> "EstimatingEquations":
         """Least squares."""
         scores = Scores.of_regression(regression, covariance, df_partialled)
-        bread = regression.to_coef[:, bool(regression.effects) :]
-        bread = np.hstack([bread, np.zeros((len(bread), scores.count - bread.shape[1]))])
-        return cls(regression.coef, bread, (scores,), covariance)
+        own = slice(int(bool(regression.effects)), None)
+        bread, information = regression.to_coef[:, own], regression.information
+        joined = scores.count - bread.shape[1]
+        if information is not None:
+            information = block_diag(information[own, own], np.eye(joined)) * scores.noise**2
+        bread = np.hstack([bread, np.zeros((len(bread), joined))])
+        return cls(regression.coef, bread, (scores,), covariance, information=information)
 
     def estimates(self) -> "Estimates":
         """The coefficients with their covariance."""

@@ -30,6 +30,8 @@ from semipar.terms.smooth import SeriesTerm
 _FEW_TO_SPARE = 3
 #: Fewer functions make a line or a parabola, and no curve.
 _LEAST_FUNCTIONS = 3
+#: A function is clearly moved if the instruments explain so many times what noise would.
+_CLEAR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +139,7 @@ def fit_iv(
     has_curve = any(smooth.endogenous for smooth in sample.smooths.values())
     liml = method == "liml" or (method is None and spare > _FEW_TO_SPARE and not has_curve)
     regression = _identified(replace(sample, instruments=Instruments(instruments, liml)), layout)
-    regression = regression.grown(series)
+    regression = _within_reach(regression, series).grown(series)
     fit = replace(refit(regression, smoother), linear_block=plain.regression.last)
     assert isinstance(fit.coefficients, JointCoefficients) and fit.coefficients.layout
     if layout.curves:
@@ -185,6 +187,27 @@ def _with_endogenous(
         )
     sized = {s.key: s.expanded(series, max(min(s.usual_size, most), 1)) for s in own}
     return {key: sized.get(key) or curves[key] for key in sample.smooths}
+
+
+def _within_reach(regression: SeriesRegression, series: Series) -> SeriesRegression:
+    """The fit with only as many endogenous functions as the instruments clearly move.
+
+    Further ones would be fitted to noise, which lengthens every interval.
+    """
+    stages, curves = regression.regression, dict(regression.layout.curves)
+    assert isinstance(stages, TwoStage)
+    free = [key for key, t in curves.items() if t.smooth.endogenous and t.smooth.df is None]
+    if not free or series.is_fixed:
+        return regression
+    shares = stages.explained_shares(len(stages.slopes))
+    rows = min(
+        regression.sample.covariance.effective_rows(curves[k].smooth.index[:, 0]) for k in free
+    )
+    unmoved = np.sum(rows * shares < _CLEAR * len(stages.explained))
+    for key in free:
+        size = max(curves[key].size - int(unmoved) // len(free), _LEAST_FUNCTIONS)
+        curves[key] = curves[key].smooth.expanded(series, min(size, curves[key].size))
+    return SeriesRegression(regression.sample, replace(regression.layout, curves=curves))
 
 
 def _identified(sample: Sample, layout: Layout) -> SeriesRegression:

@@ -1,5 +1,6 @@
 """Intervals, bands and tests for a curve that is linear in estimated coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -14,6 +15,9 @@ from semipar.smoothers.bases import Expansion, slope, thinned
 from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import orthonormal_rows
 from semipar.terms.smooth import SeriesTerm
+
+#: From a curve and some points, to the weights on its coefficients of a quantity at each.
+Weights = Callable[["SeriesCurve", Array], Array]
 
 _BAND_DRAWS = 10_000
 _LANDMARKS = 1000
@@ -59,18 +63,24 @@ class SeriesCurve:
             return thinned(np.sort(self.index, axis=0), _LANDMARKS)
         return thinned(self.index[np.lexsort(self.index.T)], _LANDMARKS)
 
-    def interval(self, index: Array, alpha: float, derivative: bool = False) -> tuple[Array, ...]:
-        """The standard error of the curve or its slope, and the interval less the estimate."""
-        se, df = self._spread(index, derivative)
+    def values(self, index: Array) -> Array:
+        """The weights on the coefficients that give the curve at some points."""
+        return self.term.centred(index)
+
+    def slopes(self, index: Array) -> Array:
+        """Those that give its slope."""
+        return slope(self.term.basis.dense, index, *self.term.smooth.span)
+
+    def interval(self, index: Array, alpha: float, weights: Weights = values) -> tuple[Array, ...]:
+        """The standard error of a quantity at some points, and its interval less the estimate."""
+        se, df = self._spread(index, weights)
         if self.model_root is not None and len(index):
             # A robust error from two or three rows is mostly noise; the model's bounds it below.
-            least = row_wise(
-                lambda part: row_norms(self._rows(part, derivative) @ self.model_root), index
-            )
+            least = row_wise(lambda part: row_norms(weights(self, part) @ self.model_root), index)
             se = se + np.clip(2 - df / _FEW_DF, 0, 1) * np.maximum(least - se, 0)
             df = np.maximum(df, min(_FEW_DF, np.min(self.estimates.max_df)))
         source = self.companion or self
-        df = df if source is self else source._spread(index, derivative)[1]
+        df = df if source is self else source._spread(index, weights)[1]
         # A point of a curve rests on few rows, so skewed errors matter. This is the term that they
         # add to the Edgeworth expansion of a two-sided t interval (Hall 1988).
         skewness = source.estimates.skewness
@@ -79,18 +89,11 @@ class SeriesCurve:
         critical = critical_value(alpha, df)
         half, centre = se * (critical + np.minimum(extra / df, critical / 2)), np.zeros(len(index))
         if self.shift is not None and len(index):
-            centre = row_wise(lambda part: self._rows(part, derivative) @ self.shift, index)
+            centre = row_wise(lambda part: weights(self, part) @ self.shift, index)
         return se, np.minimum(centre - half, 0), np.maximum(centre + half, 0)
 
-    def _rows(self, index: Array, derivative: bool) -> Array:
-        if derivative:
-            return slope(self.term.basis.dense, index, *self.term.smooth.span)
-        return self.term.centred(index)
-
-    def _spread(self, index: Array, derivative: bool) -> tuple[Array, Array]:
-        return self.estimates.errors_at(
-            lambda part: self._rows(index[part], derivative), len(index)
-        )
+    def _spread(self, index: Array, weights: Weights) -> tuple[Array, Array]:
+        return self.estimates.errors_at(lambda part: weights(self, index[part]), len(index))
 
     def band_alpha(self, alpha: float) -> float:
         """The pointwise level at which the whole curve is covered: the sup-t band."""

@@ -13,7 +13,7 @@ from semipar.terms.linear import Regressors
 
 #: The instruments' splines have so many functions for each endogenous one. More would pull the
 #: curve towards least squares.
-_RICHER = 1.5
+_RICHER = 2
 
 
 def two_stage(sample: Sample, layout: Layout, columns: list[Block]) -> TwoStage:

@@ -12,6 +12,7 @@ from semipar.errors import DataError, IdentificationError, SemiparError, check_c
 from semipar.estimators.fit import Fit
 from semipar.formula.equation import Index
 from semipar.formula.frame import Frame
+from semipar.inference.curves import SeriesCurve, Weights
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve
 from semipar.report import plots
 from semipar.results.coefficients import check_alpha
@@ -84,7 +85,7 @@ class Curve:
         if simultaneous:
             alpha = self._fitted.errors.band_alpha(alpha)
         labels, index = self._points(at)
-        return self._table(self._values(labels, index), index, alpha, derivative=False)
+        return self._table(self._values(labels, index), index, alpha)
 
     def derivative(self, at: Any = None, alpha: float = 0.05) -> pd.DataFrame:
         """The slope of the curve in the units of ``at``, with pointwise intervals.
@@ -110,7 +111,32 @@ class Curve:
             change, period = (self._points(points + step)[1] - index)[:, 0], self._smooth.period
             chain = (change - period * np.round(change / period) if period else change) / step
         values = np.where(self._smooth.covers(index), values * chain, np.nan)
-        return self._table(pd.Series(values, labels), index, alpha, True, chain)
+        return self._table(pd.Series(values, labels), index, alpha, SeriesCurve.slopes, scale=chain)
+
+    def difference(self, at: Any, base: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """The curve at some points less the curve at one, with pointwise intervals.
+
+        Parameters
+        ----------
+        at : array-like or frame
+        base : number, or a frame of one row
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``se``, ``lower`` and ``upper``.
+        """
+        check_alpha(alpha)
+        (labels, index), (label, start) = self._points(at), self._points(base)
+        if len(start) != 1:
+            raise DataError(f"base must be one point, but it has {len(start)}.")
+        values = self._values(labels, index) - self._values(label, start).iloc[0]
+        inside = self._smooth.covers(index) & self._smooth.covers(start)
+        return self._table(
+            values, index, alpha, lambda curve, at: curve.values(at) - curve.values(start), inside
+        )
 
     def test(self, hypothesis: str = "zero") -> Test:
         """Test the curve as a whole.
@@ -217,11 +243,17 @@ class Curve:
         return self._index.new_values(frame)
 
     def _table(
-        self, estimate: pd.Series, index: Array, alpha: float, derivative: bool, scale: Any = 1.0
+        self,
+        estimate: pd.Series,
+        index: Array,
+        alpha: float,
+        weights: Weights = SeriesCurve.values,
+        inside: Array | None = None,
+        scale: Any = 1.0,
     ) -> pd.DataFrame:
-        inside, errors = self._smooth.covers(index), self._fitted.errors
+        inside = self._smooth.covers(index) if inside is None else inside
         found = np.full((3, len(index)), np.nan)
-        found[:, inside] = errors.interval(index[inside], alpha, derivative)
+        found[:, inside] = self._fitted.errors.interval(index[inside], alpha, weights)
         se, (below, above) = found[0] * np.abs(scale), np.sort(found[1:] * scale, axis=0)
         values = estimate.to_numpy()
         columns = {"estimate": values, "se": se, "lower": values + below, "upper": values + above}

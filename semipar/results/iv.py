@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from semipar.errors import SemiparError
+from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.iv import IVFit
 from semipar.estimators.iv_diagnostics import IVDiagnostics
 from semipar.estimators.plm import fit_plm
@@ -108,6 +109,10 @@ class IVResults(LassoResults):
     @property
     def _chooses_terms(self) -> bool:
         return any(self._iv.choice)
+
+    @property
+    def _least_squares(self) -> dict[str, float] | None:
+        return plain_least_squares(self._fit)
 
     def _tables(self, alpha: float) -> list[Table]:
         facts, coefficients, *curves = super()._tables(alpha)

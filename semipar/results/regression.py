@@ -373,9 +373,15 @@ class Results(Coefficients):
             "Within R-squared": number(self.rsquared_within, digits) if effects else "",
         }
 
+    @property
+    def _least_squares(self) -> dict[str, float] | None:
+        """What plain least squares gives, if that is another model."""
+        fit = self._fit
+        return plain_least_squares(fit) if fit.sample.smooths or fit.lasso else None
+
     def _estimate_tables(self, alpha: float, title: str = "") -> list[tables.Table]:
         fit, names = self._fit, [self._names[at] for at in self._shown]
-        plain = plain_least_squares(fit) if fit.sample.smooths or fit.lasso else None
+        plain = self._least_squares
         notes = tables.coefficient_notes(self._design, fit, names, bool(plain and names))
         found = [
             tables.coefficients(names, self._estimates(self._shown), alpha, title, plain, notes)

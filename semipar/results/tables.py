@@ -139,6 +139,7 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
     if ols:
         parts = ["each curve as a straight line"] * bool(fit.sample.own_smooths)
         parts += ["no correction for selection"] * (SELECTION_BIAS in fit.sample.smooths)
+        parts += ["no instruments"] * bool(fit.sample.instruments)
         notes.append(f"OLS: least squares with {' and '.join(parts) or 'all terms'}.")
     if large := [term.factors[0].label for term in design.outcome.effects if term.as_category]:
         notes.append(f"Absorbed for their size, and in fixed_effects: {names_in_words(large)}.")
@@ -147,7 +148,7 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
             "The coefficients are from unpenalised splines; predict uses the penalised fit."
         )
     notes += fixed_effects(linear) + _controls(fit, shown)
-    hidden = len(set(compress(linear.names, ~linear.fixed_effects)) - set(shown))
+    hidden = len({*compress(linear.names, ~linear.fixed_effects)} & {*fit.names} - {*shown})
     if hidden:
         notes.append(
             f"{hidden:,} more coefficients are in params. Each p-value is for a term chosen in "

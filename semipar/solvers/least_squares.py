@@ -56,6 +56,9 @@ class Regression:
     may have several columns, of which the last is the main one.
     """
 
+    #: The classical covariance of the scores over the errors' variance, if it is no identity.
+    information: Array | None = None
+
     def __init__(
         self,
         blocks: Sequence[Block],

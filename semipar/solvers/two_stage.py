@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from semipar.arrays import Array, Block, row_norms
 from semipar.effects import FixedEffects
@@ -72,7 +73,8 @@ class TwoStage(Regression):
             raise UnderidentifiedError(len(explained), self.redundant)
         # In coordinates where the first stages' fits are orthonormal, LIML takes some noise off.
         self.to_slopes = to_slopes = np.linalg.inv(triangle)
-        self.kappa = self._least_variance_ratio() if liml and len(explained) > count else 1.0
+        spare = liml and len(explained) > count
+        self.kappa = float(1 / (1 - self.explained_shares(count + 1)[0])) if spare else 1.0
         noise = (self.kappa - 1) * to_slopes.T @ (self.unexplained[:count] @ self.unexplained.T)
         information = np.eye(count) - noise[:, :count] @ to_slopes
         bread = to_slopes @ np.linalg.inv(information)
@@ -82,6 +84,8 @@ class TwoStage(Regression):
         zeros = np.zeros((count, len(controls)))
         blocks = [[to_controls, -controls[:, :count] @ bread], [zeros, bread]]
         self.to_coef = np.block(blocks)[self._order]
+        if self.kappa > 1:
+            self.information = block_diag(np.eye(len(controls)), information)
 
     @cached_property
     def unexplained(self) -> Array:
@@ -106,8 +110,9 @@ class TwoStage(Regression):
 
     _orthonormal = basis_on
 
-    def _least_variance_ratio(self) -> float:
-        explained = self.explained.T @ self.explained
-        total = explained + self.unexplained @ self.unexplained.T
+    def explained_shares(self, count: int) -> Array:
+        """Squared canonical correlations of the instruments with so many first columns, rising."""
+        explained = self.explained[:, :count].T @ self.explained[:, :count]
+        total = explained + self.unexplained[:count] @ self.unexplained[:count].T
         whiten = np.linalg.inv(np.linalg.cholesky(total))
-        return float(1 / (1 - np.linalg.eigvalsh(whiten @ explained @ whiten.T)[0]))
+        return np.linalg.eigvalsh(whiten @ explained @ whiten.T)

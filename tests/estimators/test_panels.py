@@ -254,3 +254,45 @@ def test_wide_controls_beside_effects_cover():
         ).tidy(terms="x")
 
     assert_covers([table(seed) for seed in range(150)], 1.0, longest=1.2)
+
+
+def test_many_curves_beside_effects():
+    data = panel(units=60, keep=1)[["y", "x", "g", "unit"]]
+    noise = np.random.default_rng(1).standard_normal((len(data), 60))
+    fit = semipar.additive("y ~ s(.) + fe(unit)", data.join(pd.DataFrame(noise).add_prefix("c")))
+    assert {"s(x)", "s(g)"} <= set(fit.selected)
+    assert len(fit.selected) < 6
+
+
+def test_folds_keep_levels_whole():
+    sample = semipar.plm("y ~ x | fe(unit)", panel())._fit.sample
+    folds = pd.Series(sample.folds(10))
+    assert folds.nunique() == 10
+    assert (folds.groupby(sample.effects.first[0].codes).nunique() == 1).all()
+
+
+def test_slopes_alone_add_up_to_the_prediction():
+    data = panel()
+    fit = semipar.plm("y ~ x | fe(state):z", data)
+    slopes = fit.fixed_effects["state:z"][data["state"]].to_numpy()
+    assert_allclose(fit.intercept + fit.params["x"] * data["x"] + slopes * data["z"], fit.predict())
+
+
+def test_wild_bootstrap_ignores_row_order_when_only_levels_tell_rows_apart():
+    data = panel(units=100).eval("y = y > 0").eval("x = x > 0")
+    fits = (semipar.plm("y ~ x | fe(unit)", d) for d in (data, data.sample(frac=1, random_state=0)))
+    assert_allclose(*(fit.bootstrap(20, progress=False).draws for fit in fits))
+
+
+def test_hours_across_a_change_of_the_clocks():
+    data = panel(units=1, periods=100, keep=1)
+    hours = pd.date_range("2020-10-23", periods=100, freq="h", tz="Europe/Berlin")
+    fits = (semipar.plm("y ~ x", data, cov_type="HAC", time=t) for t in ("year", "hour"))
+    data["hour"] = hours
+    assert_allclose(*(fit.bse for fit in fits))
+
+
+def test_a_mistyped_memory_limit_is_named(monkeypatch):
+    monkeypatch.setenv("SEMIPAR_MEMORY_GB", "16GB")
+    with pytest.raises(SemiparError, match="SEMIPAR_MEMORY_GB must be a number"):
+        semipar.plm("y ~ x", panel())

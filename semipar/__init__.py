@@ -12,6 +12,7 @@ from semipar.errors import (
 from semipar.estimators.debiased import Debiased
 from semipar.results.comparison import compare, plot_coefficients
 from semipar.results.curve import Curve
+from semipar.results.family import FamilyResults
 from semipar.results.heckman import HeckmanResults
 from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
@@ -25,6 +26,7 @@ __all__ = [
     "Curve",
     "DataError",
     "Debiased",
+    "FamilyResults",
     "FormulaError",
     "HeckmanResults",
     "IVResults",

@@ -9,20 +9,25 @@ from typing import Any
 from semipar.errors import FormulaError, SemiparError, check_choice
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
+from semipar.estimators.family import fit_family
+from semipar.estimators.fit import Fit
 from semipar.estimators.heckman import fit_heckman
 from semipar.estimators.iv import fit_iv
 from semipar.estimators.plm import fit_plm
 from semipar.estimators.selection import fit_selection
+from semipar.families import FAMILIES, GAUSSIAN, Family
 from semipar.formula.dependence import HAC, Dependence
-from semipar.formula.design import build_design
+from semipar.formula.design import Design, build_design
 from semipar.formula.parse import ModelFormula, parse
 from semipar.penalty.rules import check_penalty
+from semipar.results.family import FamilyResults
 from semipar.results.heckman import HeckmanResults
 from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.selection import SemiparametricSelectionResults
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers import Series, Spline, resolve
+from semipar.smoothers.base import Smoother
 
 _GROUP_RULES = ("auto", "plugin", "cv")
 _RULES = (*_GROUP_RULES, "sqrt")
@@ -33,6 +38,7 @@ def plm(
     formula: str,
     data: Any,
     *,
+    family: str = "gaussian",
     smoother: Any = "spline",
     penalty: str | float | None = "auto",
     focus: Sequence[str] | str = (),
@@ -54,6 +60,8 @@ def plm(
         formula is code: never build one from text that you do not trust.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    family : {"gaussian", "logit", "probit", "poisson"}
+        ``"binomial"`` is the logit. Shares and non-negative amounts are fitted by quasi-likelihood.
     smoother : str, Smoother or scikit-learn regressor
         ``"spline"``, ``"series"``, ``"lasso-series"``, ``"kernel"``, ``"kernel-ridge"``,
         ``"lipschitz"``, ``"monotone"``, ``"convex"``, or an object from :mod:`semipar.smoothers`.
@@ -79,7 +87,8 @@ def plm(
     Returns
     -------
     LassoResults
-        Also a :class:`SelectionResults` with ``select()``, or an :class:`IVResults` with ``iv()``.
+        Also a :class:`SelectionResults` with ``select()``, an :class:`IVResults` with ``iv()``,
+        or a :class:`FamilyResults` with a family.
 
     Examples
     --------
@@ -104,6 +113,7 @@ def plm(
         weights=weights,
         absorbs_level=selects,
         absorbs_categories=not selects and isinstance(chosen, Series),
+        family=_family(family, parsed),
     )
     if isinstance(sample, SelectedSample):
         both = partial(fit_selection, smoother=chosen, penalty=rule)
@@ -120,7 +130,7 @@ def plm(
                 'Several curves take penalty="plugin", "cv" or a number, not "sqrt".'
             )
         estimator = partial(fit_additive, series=chosen, penalty=rule)
-    return LassoResults(design, estimator(sample), estimator)
+    return _fitted(design, sample, estimator, chosen)
 
 
 def heckman(
@@ -182,6 +192,7 @@ def additive(
     formula: str,
     data: Any,
     *,
+    family: str = "gaussian",
     method: str | Debiased = "double-selection",
     penalty: str | float | None = "auto",
     focus: Sequence[str] | str = (),
@@ -200,6 +211,8 @@ def additive(
         rows.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    family : {"gaussian", "logit", "probit", "poisson"}
+        ``"binomial"`` is the logit. Shares and non-negative amounts are fitted by quasi-likelihood.
     method : {"double-selection", "debiased"} or Debiased
         ``"debiased"`` is the estimator of Gregory, Mammen and Wahl.
     penalty : {"auto", "plugin", "cv"}, float or None
@@ -232,8 +245,8 @@ def additive(
     )
     if debiased and rule is None:
         raise SemiparError("The debiased estimator needs a penalty. Leave penalty out.")
-    if debiased and parsed.instruments:
-        raise SemiparError("The debiased estimator takes no instruments. Leave method out.")
+    if debiased and (parsed.instruments or family != GAUSSIAN.name):
+        raise SemiparError("The debiased estimator takes no iv() or family. Leave method out.")
     if debiased and parsed.effects:
         raise parsed.effects[0].span.error(
             "The debiased estimator resmooths rows one by one, which absorbed effects would bias. "
@@ -249,6 +262,7 @@ def additive(
         focus=focus,
         weights=weights,
         absorbs_categories=not debiased,
+        family=_family(family, parsed),
     )
     assert isinstance(sample, Sample)
     if not sample.smooths:
@@ -260,7 +274,32 @@ def additive(
         return IVResults.of(design, sample, partial(fit_iv, smoother=Spline(), penalty=rule))
     series = debiased.series if debiased else Spline()
     estimator = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
-    return LassoResults(design, estimator(sample), estimator)
+    return _fitted(design, sample, estimator, series)
+
+
+def _fitted(
+    design: Design, sample: Sample, estimator: partial[Fit], smoother: Smoother
+) -> LassoResults:
+    """Run a linear estimator: once, or on a family's working samples."""
+    if sample.family.is_linear:
+        return LassoResults(design, estimator(sample), estimator)
+    penalty = estimator.keywords["penalty"]
+    reweighted = partial(fit_family, linear_fit=estimator, smoother=smoother, penalty=penalty)
+    return FamilyResults.of(design, sample, reweighted)
+
+
+def _family(name: str, parsed: ModelFormula) -> Family:
+    check_choice("family", name, FAMILIES)
+    if parsed.instruments and not FAMILIES[name].is_linear:
+        raise SemiparError(
+            f"iv() cannot be combined with a {FAMILIES[name].name} model yet. Leave family out: "
+            "2SLS on a binary outcome estimates an average effect on its probability."
+        )
+    if parsed.selection and not FAMILIES[name].is_linear:
+        raise SemiparError(
+            "A semiparametric selection model has a linear outcome. Leave family out."
+        )
+    return FAMILIES[name]
 
 
 def _caller_scope() -> Mapping[str, Any]:
@@ -274,8 +313,8 @@ def _check_selection(parsed: ModelFormula, dependence: Dependence, weights: Any)
         raise parsed.effects[0].span.error(
             "A selection model cannot absorb effects. If each level has many rows, write C()."
         )
-    if parsed.instruments:
-        raise FormulaError("A selection model takes no iv(). Keep one of the two.")
+    if parsed.instruments or parsed.offsets:
+        raise FormulaError("A selection model takes no iv() or offset().")
     if dependence.cov_type == HAC:
         raise SemiparError(_NO_HAC)
     if weights is not None and dependence.cov_type == "nonrobust":

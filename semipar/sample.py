@@ -9,6 +9,7 @@ import numpy as np
 from semipar.arrays import Array, root_of
 from semipar.covariance import Covariance
 from semipar.effects import FixedEffects
+from semipar.families import GAUSSIAN, Family
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias, Smooth
@@ -36,6 +37,11 @@ class Sample:
     weights: Array | None = None
     effects: FixedEffects | None = None
     instruments: Instruments | None = None
+    #: A known part of each row's index. Least squares gets a response that is already without it.
+    offset: Array | None = None
+    family: Family = GAUSSIAN
+    #: The errors' standard deviation at weight one, if the model fixes it.
+    noise: float | None = None
 
     @property
     def size(self) -> int:
@@ -52,6 +58,21 @@ class Sample:
         """The rows that any fixed effects leave for the other terms, a constant among them."""
         return self.size - self.df_absorbed
 
+    @property
+    def events(self) -> int:
+        """The rows that are not at the commoner bound of the outcome."""
+        sides = self.family.sides(self.response)
+        return self.size - int(max(np.sum(sides > 0), np.sum(sides < 0)))
+
+    @cached_property
+    def has_likelihood(self) -> bool:
+        """Whether a family's outcomes are whole numbers, and not shares or amounts."""
+        return bool((self.response == np.round(self.response)).all())
+
+    def with_offset(self, index: Array) -> Array:
+        """An index with any offset added."""
+        return index if self.offset is None else index + self.offset
+
     def within(self, rows: Array) -> Array:
         """What any fixed effects leave of variables in rows, times the root of the weights."""
         return self.effects.residualise(rows) if self.effects else rows
@@ -65,7 +86,8 @@ class Sample:
     def keys(self) -> list[Array]:
         """Enough variables to tell rows apart, for an order that is not that in which they came."""
         indexes, levels = [*self.inputs.indexes.values()], [e.codes for e in self.inputs.effects]
-        return [self.response, *indexes[:_KEYS], self.linear.matrix[:, :_KEYS], *levels]
+        known = [] if self.offset is None else [self.offset]
+        return [self.response, *indexes[:_KEYS], self.linear.matrix[:, :_KEYS], *levels, *known]
 
     def folds(self, count: int) -> Array:
         """Deal the rows into folds, in which clusters stay whole, or else an effect's levels."""
@@ -78,7 +100,7 @@ class Sample:
         """What the terms are computed from."""
         indexes = {key: each.index for key, each in self.smooths.items()}
         effects = self.effects.effects if self.effects else ()
-        return Inputs(self.linear.matrix, indexes, effects=effects)
+        return Inputs(self.linear.matrix, indexes, effects=effects, offset=self.offset)
 
     @cached_property
     def root_weights(self) -> Array:
@@ -137,6 +159,7 @@ class Sample:
             and replace(self.instruments, columns=self.instruments.columns.on(rows)),
             smooths={key: replace(s, index=s.index[rows]) for key, s in self.smooths.items()},
             weights=weights,
+            offset=None if self.offset is None else self.offset[rows],
             effects=self.effects and self.effects.on(rows, weights),
             covariance=self.covariance.on(rows),
         )

@@ -8,6 +8,8 @@ from semipar.terms.smooth import SeriesTerm
 
 #: So few columns are never worth a penalty, and so few curves count only for their columns.
 _FEW = 5
+#: A likelihood's maximum is biased, and soon separated, with fewer events for each column.
+_EVENTS_PER_COLUMN, _FEW_FOR_EVENTS = 5, 20
 
 
 def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm], more: int = 0) -> bool:
@@ -33,3 +35,9 @@ def wants_penalty(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
         return False
     load = columns + sum(term.size for term in curves.values()) * max(len(curves) / _FEW, 1)
     return load > (sample.free_rows - kept) / 2 or not affords_all(sample, curves)
+
+
+def is_crowded(sample: Sample) -> bool:
+    """Whether a family's events are too few for all the columns that a Lasso could leave out."""
+    most = max(sample.events / _EVENTS_PER_COLUMN, _FEW_FOR_EVENTS)
+    return bool((~sample.linear.kept_categories).sum() > most)

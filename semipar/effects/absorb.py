@@ -89,6 +89,12 @@ class FixedEffects:
         """The effects on some of the rows, with new weights."""
         return FixedEffects([effect.on(rows) for effect in self.effects], weights)
 
+    def reweighted(self, weights: Array) -> "FixedEffects":
+        """The same effects under other positive weights, which leave their rank as it is."""
+        found = FixedEffects(self.effects, weights)
+        found.rank = self.rank
+        return found
+
     @cached_property
     def rank(self) -> int:
         """The degrees of freedom that they use, the constant included."""

@@ -196,8 +196,26 @@ class Fit:
         return float(row_norms(self.sample.centred(self.sample.response)) ** 2)
 
     def predict(self, inputs: Inputs) -> Array:
-        """The regression function with any fixed effects."""
-        return self.predictor(inputs) + effects_at(inputs.effects, self.effects)
+        """The regression function with any fixed effects and offset."""
+        found = self.predictor(inputs) + effects_at(inputs.effects, self.effects)
+        return found if inputs.offset is None else found + inputs.offset
+
+    @property
+    def index(self) -> Array:
+        """The same on the sample's rows."""
+        return self.sample.with_offset(self.sample.response - self.resid)
+
+    @property
+    def unshaped_index(self) -> Array:
+        """That of the fit before any shape was imposed."""
+        sample = self.sample
+        if not any(smooth.shape for smooth in sample.smooths.values()):
+            return self.index
+        fitted = self.joint.layout.rows(sample.inputs) @ self.joint.estimates.coef
+        resid = (
+            sample.within((sample.response - fitted) * sample.root_weights) / sample.root_weights
+        )
+        return sample.with_offset(sample.response - resid)
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The coefficients with these names."""

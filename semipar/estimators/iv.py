@@ -109,6 +109,7 @@ class IVFit:
             linear=self.instruments.columns.beside(controls),
             smooths={key: term.smooth for key, term in curves.items()},
             instruments=None,
+            offset=None,
         )
         regression = full_regression(first, curves)
         model = regression.model(regression.equations())

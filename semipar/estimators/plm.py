@@ -19,7 +19,7 @@ from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNu
 from semipar.inference.presmooth import rich_term
 from semipar.inference.series_model import SeriesRegression
 from semipar.memory import MANY_COPIES, check_memory
-from semipar.penalty.rules import LassoFit, LassoStep, Penalty
+from semipar.penalty.rules import LassoFit, LassoStep, Penalty, SolvedLasso
 from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.series import Series, Spline
@@ -123,6 +123,9 @@ def _selection(sample: Sample, curves: Curves) -> DoubleSelection:
 
 def _lasso(left: Partialled, penalty: Penalty, selection: DoubleSelection) -> LassoFit:
     linear, covariance = left.sample.linear, left.sample.covariance
+    if isinstance(penalty, SolvedLasso):
+        coef = np.array([penalty.coef[name] for name in linear.names])
+        return LassoFit("fixed", penalty.level, coef, intercept=penalty.intercept)
     step = LassoStep(
         left.columns,
         left.spread,

@@ -10,8 +10,10 @@ from semipar.arrays import Array, ratio
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
+from semipar.estimators.family_lasso import FREE_SHARE, family_lasso, standardised
 from semipar.estimators.perfect_prediction import CERTAIN_INDEX, PerfectPrediction
 from semipar.estimators.screening import full_regression
+from semipar.estimators.separation import culprits
 from semipar.families import FAMILIES
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.plugin import MAX_PASSES, Plugin, plugin_level
@@ -26,9 +28,6 @@ from semipar.terms.smooth import SELECTION_BIAS
 _FAMILY = FAMILIES["probit"]
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9
-#: The share of the penalty that fixed effects pay in the Lasso, before the refit frees them. With
-#: none, a level whose rows are all selected would have no finite coefficient.
-_FIXED_EFFECT_SHARE = 1e-3
 #: The information in some direction, beside that of a row at index zero, that means separation.
 _FLAT = 1e-8
 
@@ -156,14 +155,7 @@ def _start(sample: Sample, linear_fit: Regression) -> Array:
 
 
 def _separation(sample: Sample, layout: Layout, direction: Array) -> IdentificationError:
-    columns, chosen = sample.linear.matrix[:, layout.support], sample.response == 1
-    inside, outside = columns[chosen], columns[~chosen]
-    alone = (inside.min(axis=0) >= outside.max(axis=0)) | (
-        inside.max(axis=0) <= outside.min(axis=0)
-    )
-    sizes = np.abs(direction[layout.blocks[LINEAR]]) * columns.std(axis=0)
-    culprits = alone if alone.any() else sizes > 0.05 * sizes.max()
-    names = [sample.linear.names[at] for at in layout.support[culprits]]
+    names = culprits(sample, layout, direction)
     return IdentificationError(
         f"In the selection equation, {listing(names)} predicts {shown(sample.name)} perfectly for "
         "some rows (separation), so the probit has no maximum. Remove the term, or drop those rows."
@@ -216,32 +208,18 @@ class IndexStep:
         return FirstStep(self.probit.equations, self.observed, self.columns * weighted_slope)
 
 
-def standardised(sample: Sample) -> tuple[Array, Array]:
-    """The columns as rows with weighted mean square one, and their spreads."""
-    matrix = sample.linear.matrix
-    centred = matrix - np.average(matrix, axis=0, weights=sample.weights) * sample.linear.intercept
-    spread = np.sqrt(np.average(centred**2, axis=0, weights=sample.weights))
-    return np.ascontiguousarray(ratio(centred, spread).T), spread
-
-
 def _shares(sample: Sample) -> Array:
-    return np.where(sample.linear.kept_categories, _FIXED_EFFECT_SHARE, 1.0)
+    return np.where(sample.linear.kept_categories, FREE_SHARE, 1.0)
 
 
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Zhu (2017), (11), on standardised columns: the intercept, then the others in their units."""
-    columns, spread = standardised(sample)
-    solver = GlmLasso(
-        _FAMILY, columns, sample.response, sample.all_weights, sample.linear.intercept
-    )
-    coef = ratio(solver.solve(level * _shares(sample)), spread)
-    means = np.average(sample.linear.matrix, axis=0, weights=sample.weights)
-    return np.append(solver.level - means @ coef * sample.linear.intercept, coef)
+    return family_lasso(sample, sample.linear.matrix, level * _shares(sample))
 
 
 def plugin_probit(sample: Sample, excluded: Array) -> Probit:
     """The probit refitted on the support of a plug-in Lasso; ``excluded`` masks the instruments."""
-    columns, weights = standardised(sample)[0], sample.all_weights
+    columns, weights = standardised(sample.linear.matrix, sample)[0], sample.all_weights
     plugin = Plugin(columns, sample.covariance)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
     solver = GlmLasso(_FAMILY, columns, sample.response, weights, sample.linear.intercept)

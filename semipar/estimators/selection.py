@@ -7,6 +7,7 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.controls.double_selection import DoubleSelection
+from semipar.controls.policy import is_crowded
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.fit import Fit
@@ -23,9 +24,6 @@ from semipar.smoothers.bases import slope
 from semipar.smoothers.series import Series
 from semipar.terms.layout import Inputs
 from semipar.terms.smooth import SELECTION_BIAS
-
-#: A probit is biased, and soon separated, with fewer rows of the rarer kind for each column.
-_EVENTS_PER_COLUMN, _FEW_COLUMNS = 5, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +103,7 @@ def fit_selection(sample: SelectedSample, smoother: Smoother, penalty: Penalty) 
     """Fit the probit, and then the partially linear model on its index."""
     selection = screen(sample.selection)
     _check_exclusion(selection, sample)
-    fewer = min(selection.response.sum(), selection.size - selection.response.sum())
-    crowded = np.count_nonzero(~selection.linear.kept_categories) > max(
-        fewer / _EVENTS_PER_COLUMN, _FEW_COLUMNS
-    )
-    if penalty is not None and (crowded or penalty == "zhu"):
+    if penalty is not None and (is_crowded(selection) or penalty == "zhu"):
         selection = screen_wide(selection, {})
         _check_exclusion(selection, sample)
         excluded = np.array([name in sample.excluded for name in selection.linear.names])

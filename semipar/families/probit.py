@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array
-from semipar.families.family import Family
+from semipar.families.family import Family, saturated_binary
 from semipar.passes import row_wise
 
 #: Below this index Φ nears the smallest float, and asymptotic forms take over.
@@ -38,9 +38,26 @@ def _density(index: Array) -> Array:
 
 
 def _derivatives(index: Array, response: Array) -> tuple[Array, Array, Array]:
+    if (response * (1 - response)).any():  # A share is a mixture of both outcomes.
+        ones, zeros = (_derivatives(index, np.full(len(index), own)) for own in (1.0, 0.0))
+        loglik, slope, curvature = response * np.array(ones) + (1 - response) * np.array(zeros)
+        return loglik, slope, curvature
     signs = 2 * response - 1
     log_cdf, ratio = log_cdf_and_mills(signed := signs * index)
     return log_cdf, signs * ratio, shrinkage(signed, ratio)
 
 
-PROBIT = Family(special.ndtri, special.ndtr, _density, _derivatives)
+def _information(index: Array) -> Array:
+    return mills(index) * mills(-index)
+
+
+PROBIT = Family(
+    "probit",
+    special.ndtri,
+    special.ndtr,
+    _density,
+    _derivatives,
+    _information,
+    saturated_binary,
+    (0, 1),
+)

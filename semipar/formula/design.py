@@ -10,6 +10,7 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.effects import FixedEffects
 from semipar.errors import DataError, FormulaError, listing, shown
+from semipar.families import GAUSSIAN, PROBIT, Family
 from semipar.formula.dependence import Dependence
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
@@ -46,6 +47,24 @@ class Design:
     #: Raw variables that curves and marginal effects are stated in, on the first equation's rows.
     raw: pd.DataFrame
     excluded: frozenset[str] = frozenset()
+    #: The value of a binary outcome that counts as one, in words.
+    event: str = ""
+
+    def on(self, rows: Array, reason: str) -> "Design":
+        """The design of some of its rows, and why the others were dropped."""
+        if not (lost := len(self.rows.labels) - len(rows)):
+            return self
+        kept = Rows(self.rows.labels[rows], {**self.rows.dropped, reason: lost})
+        return replace(self, rows=kept, raw=self.raw.iloc[rows])
+
+    def variables(self, sample: Sample) -> pd.DataFrame:
+        """The data behind the outcome equation; zero for a plain column that was left out."""
+        plain = dict.fromkeys(self.outcome.variables, np.broadcast_to(0.0, sample.size))
+        plain |= zip(sample.linear.names, sample.linear.matrix.T, strict=True)
+        for smooth in sample.smooths.values():
+            plain |= zip(smooth.variables, smooth.index.T, strict=True)
+        plain |= {name: column.array for name, column in self.raw.items()}
+        return pd.DataFrame({name: plain[name] for name in self.outcome.variables}, copy=False)
 
 
 def build_design(
@@ -58,6 +77,7 @@ def build_design(
     weights: Any = None,
     absorbs_level: bool = False,
     absorbs_categories: bool = False,
+    family: Family = GAUSSIAN,
 ) -> tuple[Design, Sample | SelectedSample]:
     """Bind a formula to data. Missing values go first, and then terms are computed."""
     frame = Frame(data)
@@ -111,10 +131,11 @@ def build_design(
     text = formula.response.formula
 
     if selection is None:
-        response = outcome.response.numbers(frame, rows)
+        response, event = outcome.response.outcome(frame, rows, family)
+        if (offset := outcome.offset(frame, rows)) is not None and family.is_linear:
+            response = response - offset
         linear, smooths = outcome.arrays(first, rows, _names(focus))
-        transformed = [index for index in outcome.indexes if index.factors[0].expression]
-        raw = frame.subset({name for index in transformed for name in index.variables}, rows)
+        raw = frame.subset(outcome.transformed(frame), rows)
         sample = Sample(
             outcome.response.label,
             response,
@@ -123,10 +144,12 @@ def build_design(
             smooths,
             weight_values,
             FixedEffects(effects, weight_values) if effects else None,
+            offset=offset,
+            family=family,
         )
         if excluded:
             sample = replace(sample, instruments=Instruments(excluded.arrays(more, rows, ())[0]))
-        return Design(text, outcome, kept, None, None, weights, scale, raw), sample
+        return Design(text, outcome, kept, None, None, weights, scale, raw, event=event), sample
 
     chosen = selection.response.indicator(frame, rows)
     _check_both_groups(selection.response.label, chosen, dropped)
@@ -149,7 +172,15 @@ def build_design(
             smooths,
             None if seen_weights is None else seen_weights / seen_weights.mean(),
         ),
-        Sample(selection.response.label, chosen, regressors, covariance, {}, weight_values),
+        Sample(
+            selection.response.label,
+            chosen,
+            regressors,
+            covariance,
+            {},
+            weight_values,
+            family=PROBIT,
+        ),
         observed,
         frozenset(
             name

@@ -29,7 +29,7 @@ class Reading:
     def __init__(self, frame: Frame, terms: Sequence[Term], others: Sequence[Factor]) -> None:
         self.frame = frame
         self.plain = {
-            term[0]: at for at, term in enumerate(term for term in terms if _is_plain(term, frame))
+            term[0]: at for at, term in enumerate(term for term in terms if is_plain(term, frame))
         }
         self.block = frame.numbers([factor.label for factor in self.plain])
         names = [factor.label for factor in self.plain]
@@ -49,7 +49,8 @@ class Reading:
         return rows[~reduce(np.logical_or, gaps)[rows]] if gaps else rows
 
 
-def _is_plain(term: Term, frame: Frame) -> bool:
+def is_plain(term: Term, frame: Frame) -> bool:
+    """Whether a term is one numeric column as it stands."""
     factor = term[0]
     bare = len(term) == 1 and factor.expression is None and factor.levels is None
     return bare and frame.is_plain(factor.label)

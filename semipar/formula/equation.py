@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.effects import Effect
 from semipar.errors import DataError, FormulaError, IdentificationError, shown, suggestion
 from semipar.formula.effects import EffectTerm
-from semipar.formula.encoder import Encoder, Reading
+from semipar.formula.encoder import Encoder, Reading, is_plain
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.limits import check_size, is_large_category
@@ -85,6 +86,7 @@ class Equation:
             term = EffectTerm(factors, self._expander.factor(call.slope) if call.slope else None)
             if term.name not in (other.name for other in self.effects):
                 self.effects.append(term)
+        self.offsets = [self._expander.factor(span) for span in formula.offsets]
         self._endogenous = (
             self._expander.expand(formula.endogenous, ()) if formula.endogenous else {}
         )
@@ -146,9 +148,24 @@ class Equation:
 
     @property
     def special(self) -> list[Factor]:
-        """The factors inside ``s()`` and ``fe()``."""
+        """The factors inside ``s()``, ``fe()`` and ``offset()``."""
         terms = [*(i.factors for i in self.indexes), *(e.all_factors for e in self.effects)]
-        return [factor for term in terms for factor in term]
+        return [factor for term in terms for factor in term] + self.offsets
+
+    def offset(self, frame: Frame, rows: Array) -> Array | None:
+        """The sum of any offsets."""
+        return (
+            np.sum([f.numbers(frame, rows) for f in self.offsets], axis=0) if self.offsets else None
+        )
+
+    def transformed(self, frame: Frame) -> list[str]:
+        """The columns that cannot be read back from the matrix and the indexes."""
+        terms = [term for term in self.encoder.terms if not is_plain(term, frame)]
+        factors = [f for term in terms for f in term] + self.offsets
+        factors += [
+            f for index in self.indexes for f in index.factors if f.expression or index.term.period
+        ]
+        return list(dict.fromkeys(name for factor in factors for name in factor.variables))
 
     @property
     def factors(self) -> list[Factor]:
@@ -234,11 +251,18 @@ class Equation:
         _check_new(frame, self.factors)
         return self.read(frame, with_response=False)
 
-    def new_arrays(self, reading: Reading, rows: Array, fitted: Regressors) -> Inputs:
+    def moved(self, frame: Frame, fitted: Regressors, effects: tuple[Effect, ...]) -> Inputs:
+        """The inputs of the fitted rows with other values, but in their own effects' levels."""
+        reading = Reading(frame, self.encoder.terms, ())
+        return self.new_arrays(reading, np.arange(len(frame)), fitted, effects)
+
+    def new_arrays(
+        self, reading: Reading, rows: Array, fitted: Regressors, effects: tuple[Effect, ...] = ()
+    ) -> Inputs:
         """The columns that a fit kept, and the indexes, of new rows."""
         indexes = {index.key: index.values(reading.frame, rows) for index in self.indexes}
         matrix = self.encoder.matrix(reading, rows)
-        effects = tuple(term.on_new(reading.frame, rows) for term in self.effects)
+        effects = effects or tuple(term.on_new(reading.frame, rows) for term in self.effects)
         for name, alias in fitted.aliases.items():
             if (broken := alias.broken_by(matrix, effects)).any():
                 raise IdentificationError(
@@ -250,6 +274,7 @@ class Equation:
             matrix if fitted.count == matrix.shape[1] else matrix[:, fitted.origins],
             indexes,
             effects=effects,
+            offset=self.offset(reading.frame, rows),
         )
 
     def _index_factor(self, span: Span, frame: Frame) -> Factor:

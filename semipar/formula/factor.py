@@ -10,6 +10,7 @@ from formulaic import FactorValues
 
 from semipar.arrays import Array
 from semipar.errors import DataError, FormulaError, SemiparError, shown
+from semipar.families import Family
 from semipar.formula.expression import Expression
 from semipar.formula.frame import Frame
 from semipar.formula.functions import Declared, UndefinedError
@@ -82,6 +83,10 @@ class Factor:
     def indicator(self, frame: Frame, rows: Array) -> Array:
         """One column of zeros and ones."""
         return self._one_column(frame, rows).indicator()
+
+    def outcome(self, frame: Frame, rows: Array, family: Family) -> tuple[Array, str]:
+        """One column within a family's bounds, and the cell that counts as one."""
+        return self._one_column(frame, rows).outcome(family)
 
     def values(self, frame: Frame, rows: Array) -> Array | dict[Any, Array] | Category:
         """Numbers, named columns of numbers, or a category."""

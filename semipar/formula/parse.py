@@ -129,6 +129,7 @@ class ModelFormula:
     #: The linear terms on the left of ``iv()``, and those on its right as an equation.
     endogenous: Chain | None = None
     instruments: "ModelFormula | None" = None
+    offsets: tuple[Span, ...] = ()
 
     @property
     def has_dot(self) -> bool:
@@ -175,7 +176,7 @@ def _equation(span: Span) -> ModelFormula:
 
 def _right_side(response: Span, right: Span) -> ModelFormula:
     parts = right.split("|")
-    linear, smooths, effects = [], [], []
+    linear, smooths, effects, offsets = [], [], [], []
     selections: list[ModelFormula] = []
     endogenous = instruments = None
     for part in parts:
@@ -192,15 +193,17 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
                     raise term.error("Write one iv() with all the terms: iv(a + b ~ z1 + z2).")
                 endogenous, curves, instruments = _instrumented(term, inside, response)
                 smooths = [*curves, *smooths]
+            elif sign == "+" and isinstance(term, Span) and (inside := term.arguments("offset")):
+                offsets.append(_single_term(inside, "An offset"))
             elif sign == "+" and (calls := _effects(term)):
                 effects += calls
             elif part is parts[0] or sign == "-":
                 linear.append((sign, term))
             else:
                 raise where.error(
-                    f"Only s(), fe(), iv() and select() can follow the bar. Write s({where.text}) "
-                    f"for a curve or fe({where.text}) for fixed effects, or move the term before "
-                    "the bar."
+                    "Only s(), fe(), iv(), offset() and select() can follow the bar. Write "
+                    f"s({where.text}) for a curve or fe({where.text}) for fixed effects, or move "
+                    "the term before the bar."
                 )
     return ModelFormula(
         _single_term(response),
@@ -210,6 +213,7 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
         tuple(effects),
         endogenous,
         instruments,
+        tuple(offsets),
     )
 
 
@@ -221,8 +225,9 @@ def _instrumented(
     if len(sides) != 2 or not all(side.text for side in sides) or len(inside.split("|")) > 1:
         raise call.error("iv() holds the endogenous terms and their instruments: iv(educ ~ near).")
     left, right = (_right_side(response, side) for side in sides)
-    if left.has_dot or any(f.effects or f.selection or f.instruments for f in (left, right)):
-        raise call.error("iv() takes named terms on its left, and no fe(), iv() or select().")
+    special = any(f.effects or f.selection or f.instruments or f.offsets for f in (left, right))
+    if left.has_dot or special:
+        raise call.error("iv() takes named terms on its left, and no fe(), offset() or select().")
     if right.smooths:
         raise right.smooths[0].span.error(
             "An instrument takes no s(). For an endogenous curve, a bare number gets a spline by "
@@ -256,11 +261,11 @@ def _effects(term: Chain | Span) -> list[EffectCall]:
     return found if slopes and links[1][0] == ":" else [EffectCall(where, factors), *found]
 
 
-def _single_term(span: Span) -> Span:
+def _single_term(span: Span, role: str = "The outcome") -> Span:
     (sign, term), *rest = parse_terms(span).links
     if rest or sign == "-" or isinstance(term, Chain) or term.text == ".":
         raise span.error(
-            f"The outcome must be one column or expression. For arithmetic write I({span.text}); "
+            f"{role} must be one column or expression. For arithmetic write I({span.text}); "
             "for a name with blanks or signs, use backticks."
         )
     return term
@@ -274,7 +279,7 @@ def _selection(call: Span, inside: Span, repeated: bool) -> ModelFormula:
     equation = _equation(inside)
     if equation.effects:
         raise call.error("A probit cannot absorb effects. If each level has many rows, write C().")
-    if equation.smooths or equation.selection or equation.instruments:
+    if equation.smooths or equation.selection or equation.instruments or equation.offsets:
         raise call.error(
             "The selection equation is a probit with linear terms. For a curve in it, "
             "use poly(x, 3) or bs(x, df=5)."

@@ -14,6 +14,7 @@ from pandas.api import types
 
 from semipar.arrays import Array, numbered
 from semipar.errors import DataError, listing, shown
+from semipar.families import Family
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.limits import MAX_LEVELS
 
@@ -98,6 +99,34 @@ class Cells:
                 f"which value selects, as in I({quoted(self.name)} == {shown(example)})."
             )
         return np.array(answers)[codes]
+
+    def outcome(self, family: Family) -> tuple[Array, str]:
+        """The cells as numbers within a family's bounds, and the cell that counts as one."""
+        if family.is_binary and self.cleaned().dtype != np.float64:
+            codes, cells = self.distinct
+            values = np.array([_ANSWERS.get(str(c).strip().casefold(), np.nan) for c in cells])[
+                codes
+            ]
+        else:
+            values = self.numbers()
+        if family.is_linear:
+            return values, ""
+        if (bad := ~((values >= family.bounds[0]) & (values <= family.bounds[1]))).any():
+            example = shown(_level(self.values.iloc[int(bad.argmax())]))
+            rule = (
+                "0/1, True/False, yes/no or a share between 0 and 1. Recode it, or say which value "
+                f"is the event, as in I({quoted(self.name)} == {example})"
+                if family.is_binary
+                else "zero or more. Correct the row, or read such codes as missing"
+            )
+            raise DataError(
+                f"The outcome {shown(self.name)} has {self._first(bad)}, but in a {family.name} "
+                f"model it must be {rule}."
+            )
+        return (
+            values,
+            f"{self.name} = {str(_level(self.values.iloc[int(values.argmax())])).strip()}",
+        )
 
     def levels(self, declared: bool) -> list[Any]:
         """The levels that occur, in order. Text that ``C()`` did not declare gets more checks."""

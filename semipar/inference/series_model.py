@@ -108,6 +108,9 @@ class SeriesRegression:
     def equations(self, first_step: FirstStep | None = None) -> EstimatingEquations:
         """The normal equations, after any first step."""
         equations = EstimatingEquations.of_regression(self.regression, self.sample.covariance)
+        if noise := self.sample.noise:
+            scores = replace(equations.scores[0], model_sd=np.broadcast_to(noise, self.sample.size))
+            equations = replace(equations, scores=(scores,), asymptotic=True)
         return replace(equations, blocks=self.layout.blocks).after(first_step)
 
     def model(self, equations: EstimatingEquations) -> SeriesModel:

@@ -1,6 +1,6 @@
 """The Lasso step of Zhu (2017), (8), under each rule for its penalty."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 
@@ -33,7 +33,16 @@ class ZhuRule:
     selected: int
 
 
-Penalty = str | float | ZhuRule | None
+@dataclass(frozen=True)
+class SolvedLasso:
+    """A Lasso on another loss than least squares, whose solution stands for a rule."""
+
+    level: float
+    intercept: float
+    coef: Mapping[str, float]
+
+
+Penalty = str | float | ZhuRule | SolvedLasso | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +71,8 @@ class LassoFit:
     path: Path | None = None
     #: The keys of the curves that a group Lasso kept; ``None`` if curves were not penalised.
     curves: tuple[str, ...] | None = None
+    #: The intercept, unless it is the mean residual.
+    intercept: float | None = None
 
 
 def check_penalty(penalty: object, names: tuple[str, ...]) -> Penalty:

@@ -157,6 +157,11 @@ class Resampler:
                 "No bootstrap keeps two kinds of cluster whole. Use the fit's own intervals, or "
                 "cluster one way."
             )
+        if self._method == "wild" and not rows.family.is_linear and rows is self._sample:
+            raise SemiparError(
+                f"The wild bootstrap would not give outcomes that a {rows.family.name} model can "
+                'have. Use method="pairs"; with fe(), fit with cluster= and use "cluster".'
+            )
         if self._method == "pairs" and rows.effects and rows.covariance.independent:
             raise SemiparError('Pairs would break up the fixed effects. Use method="wild".')
         if self._method == "cluster" and rows.covariance.independent:

@@ -68,6 +68,7 @@ def compare(
         )
     facts = [_facts(model, digits) for model in models.values()]
     order = (
+        "Family",
         "Curves",
         "Fixed effects",
         "Selection",
@@ -80,6 +81,7 @@ def compare(
         "Selected rows",
         "R-squared",
         "Within R-squared",
+        "Pseudo R-squared",
         "Std errors",
     )
     below = [[label, *(fact.get(label, "") for fact in facts)] for label in order]

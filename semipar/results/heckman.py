@@ -47,6 +47,10 @@ class HeckmanResults(SelectionResults):
         """Every maximum that the search found, highest first; empty for the two-step estimator."""
         return [self._local(maximum) for maximum in self._both.maxima]
 
+    @property
+    def _parameters(self) -> float:
+        return len(self._both.maxima[0].estimates.coef)
+
     def _local(self, maximum: Maximum) -> "LocalMaximum":
         outcome, selection, rho, sigma = (
             maximum.estimates.block(*names)

@@ -47,6 +47,11 @@ class IVResults(LassoResults):
         return "liml" if self._iv.instruments.liml else "2sls"
 
     @property
+    def llf(self) -> None:
+        """``None``: the structural equation has no likelihood of its own."""
+        return None
+
+    @property
     def instruments(self) -> list[str]:
         """The excluded instruments in use; in a wide model, those that were chosen."""
         return list(self._iv.instruments.columns.names)

@@ -39,7 +39,7 @@ class LassoResults(Results):
         if lasso is None:
             return None
         level = weighted_mean(sample.response - sample.linear.matrix @ lasso.coef, sample.weights)
-        return self._with_level(lasso.coef, level)
+        return self._with_level(lasso.coef, level if lasso.intercept is None else lasso.intercept)
 
     @property
     def post_lasso_params(self) -> pd.Series | None:

@@ -10,7 +10,8 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates, critical_value
 from semipar.effects import FixedEffects
-from semipar.errors import IdentificationError, listing
+from semipar.errors import IdentificationError, SemiparError, listing
+from semipar.families import GAUSSIAN, Family
 from semipar.formula.equation import Equation
 from semipar.formula.frame import Frame
 from semipar.results.coefficients import check_alpha
@@ -70,13 +71,35 @@ class Points:
         return pd.Series(full, self.labels, copy=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """A fit's residuals at weight one, which stand for a new outcome's error."""
+
+    resid: Array
+    df_resid: float
+    is_normal: bool
+
+    def interval(self, se: Array, alpha: float) -> tuple[Array, Array]:
+        """The ends less the predicted mean, given that mean's standard errors."""
+        rows, noise = len(self.resid), np.sqrt(self.resid @ self.resid / self.df_resid)
+        ends = np.array([-1, 1]) * critical_value(alpha, self.df_resid)
+        # Under about 2 / alpha rows, no residual is as far out as the quantile that is wanted.
+        if not self.is_normal and alpha / 2 * (rows + 1) >= 1:
+            standard = self.resid / np.sqrt(np.mean(self.resid**2))
+            ends = np.quantile(standard, [alpha / 2, 1 - alpha / 2], method="weibull")
+        return ends[0] * np.hypot(noise, se), ends[1] * np.hypot(noise, se)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Predicted means with standard errors, named as in statsmodels."""
 
-    _mean: pd.Series
+    #: On the scale of the family's link.
+    _index: pd.Series
     _se: pd.Series
     _df: pd.Series
+    _family: Family = GAUSSIAN
+    _errors: Errors | None = None
 
     @classmethod
     def build(
@@ -100,29 +123,45 @@ class Prediction:
     @property
     def predicted_mean(self) -> pd.Series:
         """The predictions."""
-        return self._mean.copy()
+        return pd.Series(self._family.mean(self._index.to_numpy()), self._index.index, copy=True)
 
     @property
     def se_mean(self) -> pd.Series:
         """Their standard errors; NaN where a smoothed variable has no data, or a term no error."""
-        return self._se.copy()
+        return self._se * self._family.mean_slope(self._index.to_numpy())
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals for the means, in columns ``lower`` and ``upper``."""
+    def conf_int(self, alpha: float = 0.05, obs: bool = False) -> pd.DataFrame:
+        """Intervals, in columns ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+        obs : bool
+            For a new outcome of weight one, and not for its mean. Unless the errors are classical,
+            they follow the residuals' own distribution, and cover on average over the rows.
+        """
         check_alpha(alpha)
-        mean = self._mean.to_numpy()
-        half = critical_value(alpha, self._df.to_numpy()) * self._se.to_numpy()
-        return pd.DataFrame({"lower": mean - half, "upper": mean + half}, self._mean.index)
+        index, se = self._index.to_numpy(), self._se.to_numpy()
+        if obs and self._errors is None:
+            raise SemiparError(
+                "An interval for a new outcome needs a linear model without selection. Leave obs "
+                "out for that of the mean."
+            )
+        half = critical_value(alpha, self._df.to_numpy()) * se
+        ends = self._errors.interval(se, alpha) if self._errors and obs else (-half, half)
+        lower, upper = (self._family.mean(index + end) for end in ends)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self._index.index)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Columns ``mean``, ``mean_se``, ``mean_ci_lower`` and ``mean_ci_upper``."""
         names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
-        values = np.column_stack([self._mean, self._se, self.conf_int(alpha)])
-        return pd.DataFrame(values, self._mean.index, names)
+        values = np.column_stack([self.predicted_mean, self.se_mean, self.conf_int(alpha)])
+        return pd.DataFrame(values, self._index.index, names)
 
     def __repr__(self) -> str:
         text = repr(self.summary_frame())
-        if (self._se.isna() & self._mean.notna()).any():
+        if (self._se.isna() & self._index.notna()).any():
             text += (
                 "\nNo standard error: a smoothed variable has no data there, or the prediction\n"
                 "rests on a single row or cluster, as it does with the clusters' own dummies."

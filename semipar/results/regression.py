@@ -1,7 +1,7 @@
 """What the result of every model has."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,9 +20,10 @@ from semipar.report.render import Summary
 from semipar.report.table import number
 from semipar.results import tables
 from semipar.results.bootstrap import Bootstrap, Resampler
-from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
+from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha, tidy_frame
 from semipar.results.curve import Curve
-from semipar.results.prediction import Points, Prediction
+from semipar.results.outcome_effects import outcome_effects
+from semipar.results.prediction import Errors, Points, Prediction
 from semipar.sample import Sample, SelectedSample
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors
@@ -70,7 +71,7 @@ class Results(Coefficients):
     @property
     def fittedvalues(self) -> pd.Series:
         """The fit on the rows used."""
-        return pd.Series(self._fit.sample.response - self._fit.resid, self._design.rows.labels)
+        return pd.Series(self._fit.index, self._design.rows.labels)
 
     @property
     def resid(self) -> pd.Series:
@@ -101,6 +102,37 @@ class Results(Coefficients):
         return 1 - self._squares(self._fit.resid) / self._fit.within_squares
 
     @property
+    def deviance(self) -> float:
+        """The weighted residual sum of squares."""
+        return self._squares(self._fit.resid) * self._design.weight_scale
+
+    @property
+    def llf(self) -> float | None:
+        """The normal log-likelihood of the fit that ``predict`` uses; ``None`` if there is none."""
+        sample = self._fit.sample
+        variance = self._squares(self._fit.resid) / sample.size
+        return float(
+            np.log(sample.root_weights).sum()
+            - sample.size / 2 * np.log(2 * np.pi * np.e * variance)
+        )
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion. A curve counts its edf; as in statsmodels, the variance is free."""
+        return None if self.llf is None else 2 * self._parameters - 2 * self.llf
+
+    @property
+    def bic(self) -> float | None:
+        """Schwarz's criterion, with the same count."""
+        return (
+            None if self.llf is None else float(np.log(self.nobs) * self._parameters - 2 * self.llf)
+        )
+
+    @property
+    def _parameters(self) -> float:
+        return self._fit.sample.size - self.df_resid
+
+    @property
     def fixed_effects(self) -> dict[str, pd.Series]:
         """Each absorbed effect's coefficients by level, under the name inside ``fe()``.
 
@@ -109,7 +141,11 @@ class Results(Coefficients):
         connected group of levels are identified.
         """
         terms, found = self._design.outcome.effects, self._fit.effects
-        return {t.name: pd.Series(found[t.name], t.levels, name=t.name, copy=True) for t in terms}
+        seen = (
+            np.bincount(e.codes, minlength=e.count) > 0 for e in self._fit.sample.inputs.effects
+        )
+        pairs = zip(terms, seen, strict=True)
+        return {t.name: pd.Series(found[t.name], t.levels, name=t.name)[own] for t, own in pairs}
 
     @property
     def omitted(self) -> dict[str, str]:
@@ -200,8 +236,31 @@ class Results(Coefficients):
                 "dummies, write C(name, contr.treatment)."
             )
         points, joint = self._points(new), self._fit.joint
-        mean, inside = points.evaluate(self._fit.predictor), self._inside(points.inputs)
-        return Prediction.build(points, mean, joint.layout.rows, joint.estimates, inside)
+        mean, inside = points.evaluate(self._fit.predict), self._inside(points.inputs)
+        found = Prediction.build(points, mean, joint.layout.rows, joint.estimates, inside)
+        resid = self._fit.resid * self._fit.sample.root_weights * np.sqrt(self._design.weight_scale)
+        return replace(found, _errors=Errors(resid, self.df_resid, self.cov_type == "nonrobust"))
+
+    def marginal_effects(self, *, alpha: float = 0.05) -> pd.DataFrame:
+        """Average effects of the data's variables on the outcome, through every term that has them.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As :meth:`tidy`. For a dummy or a category, the change from the first level; a
+            category of over 50 levels is left out. The errors take the sample's regressors as
+            given. After a Lasso, the selected variables' effects, from a refit with their controls.
+        """
+        assert isinstance(self._input, Sample)
+        names, estimates = outcome_effects(self._design, self._fit, self._input.all_weights)
+        return tidy_frame(
+            estimates, pd.Index(names, name=f"effect on {self._fit.sample.name}"), alpha
+        )
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The model, its coefficients and its curves, as tables.
@@ -289,7 +348,7 @@ class Results(Coefficients):
     def plot_residuals(self, ax: Any = None) -> Any:
         """Draw the residuals' level, spread and quantiles on three axes; return the figure."""
         axes, fit = plots.panels(3, ax), self._fit
-        plots.residuals(axes, fit.sample.response - fit.resid, fit.resid * fit.sample.root_weights)
+        plots.residuals(axes, fit.index, fit.resid * fit.sample.root_weights)
         return axes[0].figure
 
     def _absent(self, term: str) -> str:
@@ -343,20 +402,21 @@ class Results(Coefficients):
         ]
 
     def _tables(self, alpha: float) -> list[tables.Table]:
-        within = f" ({number(self.rsquared_within)} within)" if self._fit.sample.effects else ""
         facts = [
             ("Formula", tables.formula(self._design)),
             ("Rows", tables.rows_used(self._design.rows)),
             *tables.absorbed(self._design),
             *self._method(),
-            (
-                "R-squared",
-                number(self.rsquared)
-                + within
-                + ", of the refit that predict uses" * self._penalised,
-            ),
+            *self._goodness,
         ]
         return [tables.Table(facts, title=tables.title(self._fit)), *self._estimate_tables(alpha)]
+
+    @property
+    def _goodness(self) -> list[tuple[str, str]]:
+        """The summary's lines on how well it fits."""
+        within = f" ({number(self.rsquared_within)} within)" if self._fit.sample.effects else ""
+        refit = ", of the refit that predict uses" * self._penalised
+        return [("R-squared", number(self.rsquared) + within + refit)]
 
     def _method(self) -> list[tuple[str, str]]:
         """The summary's lines on how it was estimated."""

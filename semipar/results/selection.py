@@ -14,11 +14,11 @@ from semipar.report import plots
 from semipar.report.table import Table
 from semipar.results import selection_tables, tables
 from semipar.results.coefficients import tidy_frame
-from semipar.results.effects import average_effects
 from semipar.results.lasso import LassoResults
 from semipar.results.prediction import Points, Prediction
 from semipar.results.probit import ProbitResults
 from semipar.results.regression import Results
+from semipar.results.selection_effects import selection_effects
 from semipar.sample import SelectedSample
 from semipar.terms.layout import Inputs
 
@@ -38,6 +38,11 @@ class SelectionResults(Results):
     def nobs_selected(self) -> int:
         """The number of rows in the outcome equation."""
         return self._fit.sample.size
+
+    @property
+    def llf(self) -> float | None:
+        """``None``: two steps have no joint likelihood."""
+        return None
 
     @property
     def selection(self) -> ProbitResults:
@@ -97,7 +102,7 @@ class SelectionResults(Results):
         """
         self._both.check_kind(kind, level=False)
         read = partial(self._read, kind=kind)
-        names, estimates = average_effects(self._design, self._both, kind, read)
+        names, estimates = selection_effects(self._design, self._both, kind, read)
         return tidy_frame(estimates, pd.Index(names, name=f"effect on {kind}"), alpha)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:

@@ -36,13 +36,15 @@ class GlmLasso:
         response: Array,
         weights: Array,
         intercept: bool = True,
+        offset: Array | None = None,
     ) -> None:
         self._family, self._columns, self._response = family, columns, response
         self._intercept = intercept
         self._weights = weights / weights.sum()
         self.coef = np.zeros(len(columns))
-        self.level = float(family.link(self._weights @ response)) if intercept else 0.0
-        self._move(np.full(len(response), self.level))
+        offset = np.zeros(len(response)) if offset is None else offset
+        self.level = float(family.link(self._weights @ response) - offset.mean()) * intercept
+        self._move(offset + self.level)
         self._scores = _Scores(columns)
         #: The curvatures that the information was made with, and its entries for the intercept.
         self._metric, self._cross = self._curvature, np.empty(0)

@@ -29,19 +29,31 @@ class Ascent:
     converged: bool
 
 
+def _dense_step(gradient: Array, information: Array) -> tuple[Array, bool]:
+    _, step, not_concave = lapack("dposv", information, gradient)
+    if not_concave:
+        values, vectors = np.linalg.eigh(information)
+        step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8 * values[-1]))
+    return step, not not_concave
+
+
 def maximise(
-    objective: Objective, start: Array, give_up: Callable[[Array], bool] = lambda point: False
+    objective: Objective,
+    start: Array,
+    give_up: Callable[[Array], bool] = lambda point: False,
+    solve: Callable[[Array, Array], tuple[Array, bool]] = _dense_step,
+    tolerance: float = _TOLERANCE,
 ) -> Ascent:
-    """Climb to a local maximum, unless ``give_up`` says that the point reached is of no use."""
+    """Climb to a local maximum, unless ``give_up`` says that the point reached is of no use.
+
+    ``solve`` turns a gradient and an information into a step, and says if that is Newton's own.
+    """
     point = start
     loglik, gradient, information = objective(point)
     for _ in range(_MAX_STEPS):
-        _, step, not_concave = lapack("dposv", information, gradient)
-        if not_concave:
-            values, vectors = np.linalg.eigh(information)
-            step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8 * values[-1]))
-        if gradient @ step < _TOLERANCE:
-            return Ascent(point + step, loglik, information, not not_concave)
+        step, concave = solve(gradient, information)
+        if gradient @ step < tolerance:
+            return Ascent(point + step, loglik, information, concave)
         for length in 0.5 ** np.arange(40):
             with np.errstate(all="ignore"):
                 trial = objective(point + length * step)

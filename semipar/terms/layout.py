@@ -26,11 +26,13 @@ class Inputs:
     #: The selection equation's columns, if the model has one.
     selection: Array = field(default_factory=lambda: NO_POSITIONS)
     effects: tuple[Effect, ...] = ()
+    offset: Array | None = None
 
     def __getitem__(self, rows: slice) -> "Inputs":
         indexes = {key: index[rows] for key, index in self.indexes.items()}
         effects = tuple(effect.on(rows) for effect in self.effects)
-        return Inputs(self.matrix[rows], indexes, self.selection[rows], effects)
+        offset = None if self.offset is None else self.offset[rows]
+        return Inputs(self.matrix[rows], indexes, self.selection[rows], effects, offset)
 
 
 @dataclass(frozen=True, eq=False)

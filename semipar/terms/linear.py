@@ -15,6 +15,7 @@ from semipar.errors import IdentificationError, shown
 INTERCEPT = "Intercept"
 #: A category with so many levels counts as fixed effects: never penalised, and not printed.
 FIXED_EFFECT_LEVELS = 20
+_SEPARATES = "predicts the outcome perfectly in some rows (separation)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class LinearTerm:
     #: What stands in a column's name for each base level that the formula sets.
     bases: tuple[str, ...] = ()
     endogenous: bool = False
+    #: Whether it predicts some outcomes perfectly, so that losing it is no fault of the formula.
+    separates: bool = False
 
     @property
     def name(self) -> str:
@@ -184,13 +187,16 @@ class Regressors:
         if not reasons:
             return self
         aliases, asked = dict(self.aliases), self.typed | self.focus
+        reasons = {j: _SEPARATES if self.terms[j].separates else r for j, r in reasons.items()}
         for column in filter(asked.__getitem__, reasons):
             term = self.terms[column]
             siblings = [at for at in self.columns_of[term] if self.focus[at] == self.focus[column]]
-            if relations is None or all(at in reasons for at in siblings):
+            lost = relations is None or all(at in reasons for at in siblings)
+            if lost and (self.focus[column] or not term.separates):
                 whole = len(siblings) == len(self.columns_of[term]) > 1
                 raise cannot_estimate(term.name if whole else self.names[column], reasons[column])
-            aliases[self.names[column]] = self._alias(column, relations[column], effects)
+            if relations is not None:
+                aliases[self.names[column]] = self._alias(column, relations[column], effects)
         omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
         kept = np.setdiff1d(np.arange(self.count), list(reasons))
         return replace(self.subset(kept), omitted=omitted, aliases=aliases)

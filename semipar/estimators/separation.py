@@ -1,0 +1,121 @@
+"""Rows whose outcome some terms predict with certainty, so that a likelihood has no maximum."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from semipar.arrays import Array, as_dense
+from semipar.errors import IdentificationError, listing, shown
+from semipar.sample import Sample
+from semipar.terms.layout import LINEAR, Layout
+
+#: A term takes part in a separation if it has this share of the largest term's part.
+_TELLING_SHARE = 0.05
+#: Outcomes at a bound are no accident once their chance is below e to the minus so many.
+_NO_ACCIDENT = 5.0
+
+
+class Separation(NamedTuple):
+    """A mask of such rows, and what predicts them: linear columns, curves or effects."""
+
+    rows: Array
+    names: list[str]
+
+
+def in_effects(sample: Sample) -> Separation | None:
+    """Levels of fixed effects whose outcomes are all at one bound."""
+    sides, found = sample.family.sides(sample.response), {}
+    for effect in (e for e in sample.inputs.effects if e.slope is None):
+        settled = np.abs(np.bincount(effect.codes, sides)) == np.bincount(effect.codes)
+        if (rows := settled[effect.codes]).any():
+            found[f"fe({effect.name})"] = rows
+    return Separation(reduce(np.logical_or, found.values()), list(found)) if found else None
+
+
+def one_sided(sample: Sample) -> tuple[Array, Array]:
+    """Masks of the columns of one sign that are zero unless the outcome is at one bound.
+
+    The first has those with too many rows for an accident, and the second the others.
+    """
+    matrix, family = sample.linear.matrix, sample.family
+    sides, lone = family.sides(sample.response), np.zeros(sample.linear.count, dtype=bool)
+    nonzero, surprise = matrix != 0, np.zeros(len(lone))
+    for side in (-1, 1):
+        own = ~nonzero[sides != side].any(axis=0)
+        if own.any():
+            surprise[own] = -np.log(np.mean(sides == side)) * nonzero[:, own].sum(axis=0)
+        lone |= own
+    lone &= (matrix.min(axis=0) >= 0) | (matrix.max(axis=0) <= 0)
+    return lone & (surprise > _NO_ACCIDENT), lone & (surprise <= _NO_ACCIDENT)
+
+
+def culprits(sample: Sample, layout: Layout, direction: Array) -> list[str]:
+    """The terms that make up a separating direction, or those of them that suffice alone."""
+    *curves, columns = layout.columns(sample.inputs)
+    columns, sides = as_dense(columns), sample.family.sides(sample.response)
+    names = [sample.linear.names[at] for at in layout.support]
+    high, low = columns[sides >= 0], columns[sides <= 0]
+    alone = (high.min(axis=0) >= low.max(axis=0)) | (high.max(axis=0) <= low.min(axis=0))
+    if alone.any():
+        return [name for name, own in zip(names, alone, strict=True) if own]
+    sizes = dict(
+        zip(names, np.abs(direction[layout.blocks[LINEAR]]) * columns.std(axis=0), strict=True)
+    )
+    for key, block in zip(layout.curves, curves, strict=True):
+        sizes[key] = np.std(block @ direction[layout.blocks[key]])
+    top = max(sizes.values(), default=0.0)
+    return [name for name, size in sizes.items() if size > max(_TELLING_SHARE * top, 1e-4)]
+
+
+def without_rows(sample: Sample, found: Separation) -> Sample:
+    """The sample without those rows; the columns that predict them may then be left out."""
+    left, names = sample.response[~found.rows], found.names or ["the fixed effects"]
+    subject = f"{listing(names)} predict{'s' * (len(names) == 1)} {shown(sample.name)} perfectly"
+    if any(name in sample.smooths for name in names):
+        raise IdentificationError(
+            f"{subject} in {found.rows.sum():,} rows (separation), so the curve has no finite "
+            "estimate. Leave df and the smoother at their defaults, which penalise the curve; or "
+            "drop the stretch where the outcome never varies."
+        )
+    if not len(left) or left.min() == left.max():
+        raise IdentificationError(
+            f"{subject} (separation), so the {sample.family.name} has no maximum. Remove the term; "
+            "if the rows are few for the terms, use fewer."
+        )
+    kept = sample.resampled(1.0 * ~found.rows)
+    kept = kept if sample.weights is not None else replace(kept, weights=None)
+    return as_separating(kept, names)
+
+
+def as_separating(sample: Sample, names: Collection[str]) -> Sample:
+    """The sample in which the terms of some columns are known to predict the outcome perfectly."""
+    linear = sample.linear
+    own = (linear.terms[linear.positions[name]] for name in names if name in linear.positions)
+    marked = {term: replace(term, typed=True, separates=True) for term in own}
+    terms = np.array([marked.get(term, term) for term in linear.terms], dtype=object)
+    return replace(sample, linear=replace(linear, terms=terms))
+
+
+def settled_stretch(sample: Sample, key: str) -> tuple[float, float, int] | None:
+    """The ends and rows of a stretch of a curve whose outcomes are at one bound by no accident."""
+    values, places, counts = np.unique(
+        sample.smooths[key].index[:, 0], return_inverse=True, return_counts=True
+    )
+    sides = sample.family.sides(sample.response)
+    states = np.trunc(np.bincount(places, sides) / counts)
+    starts = np.flatnonzero(np.diff(states, prepend=np.nan))
+    rows, shares = (
+        np.add.reduceat(counts, starts),
+        np.array([1, np.mean(sides > 0), np.mean(sides < 0)]),
+    )
+    surprise = -rows * np.log(shares[states[starts].astype(int)])
+    if surprise[best := surprise.argmax()] < 2 * _NO_ACCIDENT + np.log(sample.size):
+        return None
+    return (
+        values[starts[best]],
+        values[np.append(starts, len(values))[best + 1] - 1],
+        int(rows[best]),
+    )

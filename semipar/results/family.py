@@ -1,0 +1,179 @@
+"""The result of a logit, probit or Poisson model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semipar.errors import check_choice
+from semipar.estimators.family import FamilyFit
+from semipar.estimators.separation import settled_stretch
+from semipar.families import GAUSSIAN, Family
+from semipar.formula.design import Design
+from semipar.report import plots
+from semipar.report.table import Table, number
+from semipar.results import tables
+from semipar.results.lasso import LassoResults
+from semipar.results.prediction import Prediction
+from semipar.sample import Sample
+
+_UNITS = {
+    "logit": "changes in the log odds",
+    "probit": "changes in the probit's index",
+    "poisson": "changes in the log of the mean",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FamilyResults(LassoResults):
+    """A fitted logit, probit or Poisson model. Coefficients and curves are on the link's scale."""
+
+    _family_fit: FamilyFit
+
+    @classmethod
+    def of(cls, design: Design, sample: Sample, estimator: partial[FamilyFit]) -> "FamilyResults":
+        """Run the estimator."""
+        fit = estimator(sample)
+        reason = (
+            f"predicted perfectly by {tables.names_in_words(fit.separating or ['the effects'])}"
+        )
+        return cls(design.on(fit.rows, reason), fit.outcome, estimator, fit)
+
+    @property
+    def family(self) -> str:
+        """``"logit"``, ``"probit"`` or ``"poisson"``."""
+        return self._input.family.name
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted probabilities, or means."""
+        return pd.Series(self._family_fit.mean, self._design.rows.labels, copy=True)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The outcome less its fitted mean."""
+        return self._input.response - self.fittedvalues
+
+    @cached_property
+    def deviance(self) -> float:
+        """Twice the log-likelihood that the fit lacks; any weights have mean one."""
+        return self._family_fit.deviance(self._fit.index)
+
+    @property
+    def llf(self) -> float | None:
+        """The log-likelihood; ``None`` for shares and amounts, which have none."""
+        sample = self._input
+        best = sample.family.saturated(sample.response) + sample.family.constant(sample.response)
+        return (
+            float(sample.all_weights @ best - self.deviance / 2) if sample.has_likelihood else None
+        )
+
+    @property
+    def scale(self) -> float:
+        """Pearson's dispersion, which is near one if the outcome has the family's variance."""
+        return float(np.sum(self._pearson**2) / self.df_resid)
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of a constant's deviance that the fit explains; for 0/1, McFadden's."""
+        return 1 - self.deviance / self._family_fit.deviance(self._family_fit.null_index)
+
+    @property
+    def rsquared_within(self) -> float:
+        """Not defined for a family: NaN."""
+        return np.nan
+
+    def predict(self, new: Any = None, kind: str = "response") -> pd.Series:
+        """The expected outcome, or its index.
+
+        Parameters
+        ----------
+        new : frame, optional
+            By default the rows of the fit.
+        kind : {"response", "link"}
+        """
+        mean, index = self._scale(kind).mean, super().predict(new)
+        return pd.Series(mean(index.to_numpy()), index.index)
+
+    def get_prediction(self, new: Any = None, kind: str = "response") -> Prediction:
+        """The same as :meth:`predict`, with intervals that are made on the link's scale."""
+        return replace(super().get_prediction(new), _family=self._scale(kind), _errors=None)
+
+    def plot_residuals(self, ax: Any = None) -> Any:
+        """Draw Pearson's residuals as :meth:`Results.plot_residuals` does."""
+        axes = plots.panels(3, ax)
+        plots.residuals(axes, self._family_fit.mean, self._pearson)
+        return axes[0].figure
+
+    def _scale(self, kind: str) -> Family:
+        check_choice("kind", kind, ("response", "link"))
+        return self._input.family if kind == "response" else GAUSSIAN
+
+    @property
+    def _pearson(self) -> Any:
+        sample, index = self._input, self._fit.index
+        information = sample.family.information(index).clip(1e-300) / sample.all_weights
+        return sample.family.derivatives(index, sample.response)[1] / np.sqrt(information)
+
+    @property
+    def _input(self) -> Sample:
+        return self._family_fit.given
+
+    @property
+    def _least_squares(self) -> None:
+        return None
+
+    @property
+    def _goodness(self) -> list[tuple[str, str]]:
+        found = [("Pseudo R-squared", number(self.rsquared))]
+        if self.llf is not None:
+            found.append(
+                ("Log-likelihood", f"{self.llf:,.2f}; AIC {self.aic:,.1f}, BIC {self.bic:,.1f}")
+            )
+            if not self._input.family.is_binary:
+                found.append(("Dispersion", f"{number(self.scale, 3)}; a Poisson count has 1"))
+        return found
+
+    def _method(self) -> list[tuple[str, str]]:
+        sample = self._input
+        if not sample.has_likelihood:
+            words = f"{'shares' if sample.family.is_binary else 'amounts'}, by quasi-likelihood"
+        elif sample.family.is_binary:
+            words = f"the event is {self._design.event}, in {sample.response.sum():,.0f} rows"
+        else:
+            words = f"counts, zero in {np.sum(sample.response == 0):,} rows"
+        return [("Outcome", words), *super()._method()]
+
+    def _tables(self, alpha: float) -> list[Table]:
+        facts, coefficients, *curves = super()._tables(alpha)
+        units = (
+            f"Coefficients are {_UNITS[self.family]}; marginal_effects() has those in the outcome."
+        )
+        notes = [*[units] * bool(coefficients.rows), *coefficients.notes]
+        return [
+            replace(
+                facts, title=f"{self.family.capitalize()} with {facts.title.lower()} as its index"
+            ),
+            replace(coefficients, notes=notes),
+            *(replace(table, notes=[*table.notes, *self._stretches()]) for table in curves),
+        ]
+
+    def _stretches(self) -> list[str]:
+        single = (smooth for smooth in self._shown_curves if len(smooth.variables) == 1)
+        return [
+            f"The outcome is the same in all {found[2]:,} rows with {smooth.name} from "
+            f"{number(found[0])} to {number(found[1])}. There only its smoothness keeps "
+            f"{smooth.label} finite: do not read its size or its interval."
+            for smooth in single
+            if (found := settled_stretch(self._input, smooth.key))
+        ]
+
+    def _facts(self, digits: int) -> dict[str, str]:
+        return super()._facts(digits) | {
+            "Family": self.family,
+            "R-squared": "",
+            "Within R-squared": "",
+            "Pseudo R-squared": number(self.rsquared, digits),
+        }

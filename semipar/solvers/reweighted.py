@@ -1,0 +1,99 @@
+"""A family's maximum by Newton steps that are each a weighted regression, beside any effects."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from semipar.arrays import Array, Block, ratio
+from semipar.effects import FixedEffects
+from semipar.errors import ConvergenceError
+from semipar.families import Family
+from semipar.passes import sum_over_rows
+from semipar.solvers.least_squares import CollinearError, Regression
+from semipar.solvers.newton import maximise
+
+#: No row's information counts as less than this share of the mean, lest rounding lose it.
+LEAST_INFORMATION = 1e-10
+#: The squared step, in standard errors, that ends the search. The step is still taken.
+_EXACT, _EXACT_PER_ROW = 1e-6, 1e-10
+#: A maximum exists if a step uses up no more than this share of any row's way to its bound. Else
+#: rows whose index still moves so far at the end are those that reach it.
+_MOST_USED, _STILL_MOVING = 0.9, 0.05
+
+
+class Maximum(NamedTuple):
+    """The index where the search ended."""
+
+    point: Array
+    #: The rows whose index has no finite maximum, and the coefficients of the last step.
+    separated: Array
+    direction: Array
+
+
+class Reweighted:
+    """The likelihood as a function of the rows' index, which moves within the columns' span."""
+
+    def __init__(
+        self,
+        family: Family,
+        columns: Sequence[Block],
+        response: Array,
+        weights: Array,
+        intercept: bool,
+        effects: FixedEffects | None,
+    ) -> None:
+        self._family, self._response, self._sides = family, response, family.sides(response)
+        self._columns, self._intercept, self._effects = columns, intercept, effects
+        # So that the tolerances do not depend on the units of an amount.
+        self._weights = weights / family.information(family.link(response.mean(keepdims=True)))
+        self._step = self._direction = np.empty(0)
+        self._is_bounded = False
+
+    def maximum(self, start: Array, exact: bool) -> Maximum:
+        """Climb from an index in that span. Unless ``exact``, only to within a step or so."""
+        tight = max(_EXACT, _EXACT_PER_ROW * len(start))
+        for tolerance in (tight,) if exact else (np.sqrt(len(start)), tight):
+            ascent = maximise(self._objective, start, solve=self._solve, tolerance=tolerance)
+            if ascent.converged and self._is_bounded:
+                return Maximum(ascent.point, np.zeros(len(start), dtype=bool), self._direction)
+            start = ascent.point
+        if not (separated := self._step * self._sides > _STILL_MOVING).any():
+            raise ConvergenceError(
+                f"The {self._family.name} fit did not converge. Look for extreme values of the "
+                "regressors or the offset, or use fewer terms."
+            )
+        return Maximum(start, separated, self._direction)
+
+    def _objective(self, index: Array) -> tuple[float, Array, Array]:
+        slope, curvature = np.empty((2, len(index)))
+
+        def terms(part: slice) -> float:
+            with np.errstate(over="ignore", invalid="ignore"):
+                found, weights = (
+                    self._family.derivatives(index[part], self._response[part]),
+                    self._weights[part],
+                )
+                slope[part], curvature[part] = weights * found[1], weights * found[2]
+                return float(np.einsum("i,i->", weights, found[0]))
+
+        return sum_over_rows(terms, len(index), 1), slope, curvature
+
+    def _solve(self, slope: Array, curvature: Array) -> tuple[Array, bool]:
+        mean = curvature.mean()
+        weights = np.maximum(curvature / mean, LEAST_INFORMATION)
+        working, effects = (
+            slope / mean / weights,
+            self._effects and self._effects.reweighted(weights),
+        )
+        try:
+            fit = Regression(self._columns, working, weights, self._intercept, None, effects)
+        except CollinearError:  # Only rows that the steps so far have made certain told them apart.
+            self._is_bounded = False
+            return np.zeros(len(slope)), False
+        self._step, self._direction = working - fit.resid / np.sqrt(weights), fit.coef
+        # The slopes that the step leaves are orthogonal to every column. If those at a bound keep
+        # their signs, no direction can raise all those rows' likelihoods (Stiemke's lemma).
+        used = ratio(curvature * self._step, slope)
+        self._is_bounded = bool(used.max(where=self._sides != 0, initial=0) < _MOST_USED)
+        return self._step, True

@@ -45,9 +45,9 @@ def weak(strength, count, noise, seed):
 
 
 def leading(fit):
-    """Whether the leading interval covers, whether the usual one does, and whether they differ."""
+    """Whether the leading interval covers, whether the usual one does, the verdict, and the length."""
     lower, upper = fit.tidy(terms="x").iloc[0][["lower", "upper"]]
-    pieces = fit.anderson_rubin() if fit.diagnostics.is_weak else [(lower, upper)]
+    pieces = fit.anderson_rubin() if fit._iv.leads_with_set else [(lower, upper)]
     covers, length = any(a < 1 < b for a, b in pieces), sum(b - a for a, b in pieces)
     return covers, lower < 1 < upper, fit.diagnostics.is_weak, length
 

@@ -238,6 +238,10 @@ def additive(
     parsed = parse(formula)
     dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
     rule = check_penalty(penalty, _GROUP_RULES)
+    if method in ("2sls", "liml"):
+        raise SemiparError(
+            f'method="{method}" is an option of semipar.plm, which takes this formula.'
+        )
     if not isinstance(method, Debiased):
         check_choice("method", method, ("double-selection", "debiased"))
     debiased = (

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -13,6 +13,17 @@ from semipar.covariance.estimates import Estimates
 from semipar.covariance.hat import EXACT_FIT, Hat
 from semipar.effects import Effect
 from semipar.solvers.least_squares import matrix_root, weighted_gram
+
+
+class Joint(NamedTuple):
+    """The covariance of several responses' coordinates on some orthonormal regressors."""
+
+    #: Responses by regressors by columns.
+    root: Array
+    #: The hat matrix, if tests should allow for it.
+    hat: Hat | None = None
+    #: The share of those regressors along which residuals are zero by construction.
+    blind_share: float = 0.0
 
 
 class Covariance(ABC):
@@ -38,12 +49,8 @@ class Covariance(ABC):
         """An equation's residuals, scaled to stand for its errors."""
 
     @abstractmethod
-    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
-        """For several responses on an equation's regressors, given their residuals in rows.
-
-        Gives a root of the joint covariance of their coordinates on some of the regressors
-        (responses by regressors by columns), and the hat matrix if tests should allow for it.
-        """
+    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
+        """For several responses on some of an equation's regressors, given their residuals."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -131,11 +138,11 @@ class Classical(Covariance):
         given = scores.model_sd
         return np.full(len(scores.resid), scores.noise) if given is None else given
 
-    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
+    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
         """The responses' covariance, for each regressor alike."""
         count = which.stop - which.start
         root = np.kron(matrix_root(resids @ resids.T / scores.df_resid), np.eye(count))
-        return root.reshape(len(resids), count, -1), None
+        return Joint(root.reshape(len(resids), count, -1))
 
     def describe(self) -> str:
         """What the summary calls it."""

@@ -48,6 +48,8 @@ class Scores:
     df_nested: int = 0
     #: Those effects, whose leverage counts too.
     absorbed: Absorbed | None = None
+    #: So many of the last regressors are fixed effects that are there for their leverage alone.
+    joined: int = 0
 
     @classmethod
     def of_regression(
@@ -74,6 +76,7 @@ class Scores:
             df_absorbed=effects.rank - joined,
             df_nested=_nested_df(effects, crossed),
             absorbed=Absorbed(effects, others) if others else None,
+            joined=joined,
         )
 
     @classmethod

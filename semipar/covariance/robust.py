@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from semipar.arrays import Array, ratio
 from semipar.covariance.absorbed import NEARLY_ALL
-from semipar.covariance.base import Covariance
+from semipar.covariance.base import Covariance, Joint
 from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates, Influence, SeparateFits
 from semipar.covariance.hat import EXACT_FIT, Hat, Units, leverage_of
@@ -74,13 +74,14 @@ class Robust(Covariance):
         """An equation's residuals, scaled to stand for its errors."""
         return self._adjust(scores).errors * self._unit_factor(len(scores.resid))
 
-    def joint(self, scores: Scores, resids: Array, which: slice) -> tuple[Array, Hat | None]:
+    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
         """The sandwich of all their scores."""
         adjusted = [self._adjust(replace(scores, resid=resid)) for resid in resids]
         basis, size = scores.basis_on(ALL_ROWS)[which], resids.shape[1]
         products = np.array([own.errors for own in adjusted])[:, None] * basis
         root = self.root(products.reshape(-1, size), np.full(size, self._unit_factor(size)))
-        return root.reshape(*products.shape[:2], -1), adjusted[0].hat if self.power else None
+        hat, blind = adjusted[0].hat, np.sum(adjusted[0].exact_fits[which] ** 2) / len(basis)
+        return Joint(root.reshape(*products.shape[:2], -1), hat if self.power else None, blind)
 
     def describe(self) -> str:
         """What the summary calls it."""

@@ -92,14 +92,17 @@ class TwoWay(Clustered):
     def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
         roots, (few, many, _) = zip(*(way._meat_root(scores) for way in self._ways), strict=True)
         adjusted, starts = [], np.cumsum([0, *(each.count for each in scores)])
-        for own, other, start, stop in zip(few, many, starts, starts[1:], strict=False):
+        for each, own, other, stop in zip(scores, few, many, starts[1:], strict=True):
+            start = stop - each.count
             exact = orthonormal_rows(np.hstack([own.exact_fits, other.exact_fits]).T).T
             adjusted.append(
                 Adjusted(own.errors, exact, own.hat, own.approximate or other.approximate)
             )
-            # The clusters' own dummies have negative variances, which must not disturb the others.
+            # Dummies can have negative variances, whose repair must not disturb the others.
+            exact = exact[:, row_norms(exact[: each.count - each.joined].T) ** 2 > 0.5]
             for root in roots:
                 root[start:stop] -= exact @ (exact.T @ root[start:stop])
+                root[stop - each.joined : stop] = 0.0
         return self._combined(roots), adjusted
 
     def _combined(self, roots: Sequence[Array]) -> Array:

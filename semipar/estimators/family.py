@@ -6,13 +6,13 @@ So curves, choices of controls and covariances are those of the linear model on 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from semipar.arrays import Array, weighted_mean
 from semipar.controls.policy import is_crowded, wants_penalty
-from semipar.errors import ConvergenceError, IdentificationError, SemiparError, listing
+from semipar.errors import ConvergenceError, IdentificationError, SemiparError
 from semipar.estimators import separation
 from semipar.estimators.family_lasso import given_level
 from semipar.estimators.fit import Fit
@@ -78,15 +78,22 @@ def fit_family(
     """Fit by maximum likelihood; ``linear_fit`` takes a sample and a penalty."""
     series, rows, separating = _checked(sample, smoother), np.arange(sample.size), []
     while True:
-        if not (found := separation.in_effects(sample)):
+        found = separation.in_effects(sample)
+        if not found:
             sample, rule, index, found = _first_fit(screen(sample), series, penalty)
         if not found:
+            fit = _converged(sample, index, partial(linear_fit, penalty=rule and "plugin"))
+            found = separation.in_curves(sample, fit)
+        if not found:
             break
+        separating += separation.terms_of(sample, found.names)
         sample, rows = separation.without_rows(sample, found), rows[~found.rows]
-        separating += found.names
-    if isinstance(rule, float):
-        rule = given_level(sample, series, rule)
-    fit = _converged(sample, index, lambda working: linear_fit(working, penalty=rule))
+    if fit.penalised and rule != "plugin":
+        # Weights from a fit that keeps noise columns would bias inference, so only it changes.
+        rule = given_level(sample, series, rule) if isinstance(rule, float) else rule
+        chosen = _converged(sample, fit.unshaped_index, partial(linear_fit, penalty=rule))
+        assert chosen.lasso is not None
+        fit = chosen.after_lasso(chosen.lasso, fit.penalised.inference)
     return FamilyFit(fit, sample, rows, tuple(dict.fromkeys(separating)))
 
 
@@ -131,6 +138,12 @@ def _first_fit(
         lines = {k: t if t is curves[k] else _line(t, series) for k, t in small.items()}
         index, found = _maximum(
             sample, replace(layout, curves={k: t for k, t in lines.items() if t}), False
+        )
+    if found and (fixed := [k for k in found.names if k in small and small[k] is curves[k]]):
+        raise IdentificationError(
+            f"{separation.predicts(sample, fixed)} in {found.rows.sum():,} rows (separation), so "
+            "the curve has no finite estimate. Leave df and the smoother at their defaults, which "
+            "penalise it; or drop the stretch where the outcome never varies."
         )
     return sample, penalty, index, found
 
@@ -215,6 +228,6 @@ def _converged(sample: Sample, index: Array, linear_fit: Callable[[Sample], Fit]
     assert last is not None
     terms = [*last.layout.curves] or [last.sample.linear.names[at] for at in last.layout.support]
     raise ConvergenceError(
-        f"The {family.name} fit does not settle: {listing(terms)} predict the outcome perfectly or "
+        f"The {family.name} fit does not settle: {separation.predicts(sample, terms)}, or "
         "nearly so (separation). Use fewer terms, or drop the rows where the outcome never varies."
     )

@@ -13,7 +13,13 @@ from semipar.estimators.fit import Fit, JointCoefficients
 from semipar.estimators.iv_diagnostics import IVDiagnostics, endogeneity, overidentification
 from semipar.estimators.plm import check_smoother
 from semipar.estimators.refit import refit
-from semipar.estimators.screening import full_regression, screen, screen_wide, without_functions
+from semipar.estimators.screening import (
+    full_regression,
+    functions_of,
+    screen,
+    screen_wide,
+    without_functions,
+)
 from semipar.inference.instrumented import sieve
 from semipar.inference.series_model import SeriesRegression
 from semipar.inference.weak_instruments import AndersonRubin, ReducedForm
@@ -28,6 +34,8 @@ from semipar.terms.smooth import SeriesTerm
 
 #: With more instruments to spare than this, the bias of 2SLS matters, and LIML is the default.
 _FEW_TO_SPARE = 3
+#: From this F on, the usual interval covers with one instrument (Lee, McCrary, Moreira and Porter).
+_SAFE_F = 104.7
 #: Fewer functions make a line or a parabola, and no curve.
 _LEAST_FUNCTIONS = 3
 #: A function is clearly moved if the instruments explain so many times what noise would.
@@ -68,6 +76,16 @@ class IVFit:
         single = len(self.stages.slopes) == 1 and self.outcome.sample.linear.endogenous.any()
         return AndersonRubin(self._form, float(self.stages.slopes[0])) if single else None
 
+    @property
+    def leads_with_set(self) -> bool:
+        """Whether the Anderson-Rubin set is the interval to report.
+
+        Switching intervals at the critical value costs coverage near it. With one instrument the
+        set is no longer than it need be, so it leads until the two agree.
+        """
+        single = len(self.stages.explained) == 1 and self.diagnostics.effective_f < _SAFE_F
+        return self.diagnostics.is_weak or single
+
     @cached_property
     def diagnostics(self) -> IVDiagnostics:
         """The tests of the instruments."""
@@ -95,7 +113,12 @@ class IVFit:
                 )
                 start += term.size
         variables += [np.eye(len(slopes) + 1)[start:-1], np.append(-slopes, 1.0)]
-        return ReducedForm.of(self.stages, np.vstack(variables), regression.sample.covariance)
+        sample = regression.sample
+        own = self.outcome.estimates(
+            [name for name in self.variables if name in self.outcome.names]
+        )
+        is_blind = bool(np.isnan(own.se).any())
+        return ReducedForm.of(self.stages, np.vstack(variables), sample.covariance, is_blind)
 
     def first_stage(self, name: str) -> Fit:
         """One endogenous variable on the instruments, beside the same controls and bases."""
@@ -124,7 +147,8 @@ def fit_iv(
     series = _checked(sample, smoother, penalty, method)
     instruments, sample = sample.instruments.columns, screen(replace(sample, instruments=None))
     exogenous = [smooth for smooth in sample.smooths.values() if not smooth.endogenous]
-    instruments = without_functions(instruments, exogenous)
+    instruments = _without_endogenous(without_functions(instruments, exogenous), sample)
+    sample = replace(sample, linear=_without_endogenous(sample.linear, sample))
     curves = {smooth.key: smooth.expanded(series) for smooth in exogenous}
     given = replace(sample, instruments=Instruments(instruments))
 
@@ -168,6 +192,18 @@ def _checked(sample: Sample, smoother: Smoother, penalty: Penalty, method: str |
     if method == "liml" and any(smooth.endogenous for smooth in sample.smooths.values()):
         raise SemiparError("An endogenous curve is fitted by sieve 2SLS. Leave method out.")
     return smoother
+
+
+def _without_endogenous(columns: Regressors, sample: Sample) -> Regressors:
+    """Leave out what a dot brought in of an endogenous variable's functions, such as its square."""
+    for name, values in sample.endogenous.items() if not columns.typed.all() else ():
+        found = [
+            at for at in functions_of(values, columns.matrix).tolist() if not columns.typed[at]
+        ]
+        columns = columns.leave_out(
+            dict.fromkeys(found, f"is a function of {name}, and so endogenous")
+        )
+    return columns
 
 
 def _with_endogenous(

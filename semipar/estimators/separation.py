@@ -9,6 +9,7 @@ import numpy as np
 
 from semipar.arrays import Array, as_dense
 from semipar.errors import IdentificationError, listing, shown
+from semipar.estimators.fit import Fit
 from semipar.sample import Sample
 from semipar.terms.layout import LINEAR, Layout
 
@@ -16,6 +17,9 @@ from semipar.terms.layout import LINEAR, Layout
 _TELLING_SHARE = 0.05
 #: Outcomes at a bound are no accident once their chance is below e to the minus so many.
 _NO_ACCIDENT = 5.0
+#: A row is certain below this share of the mean information. A curve dives if it makes so large a
+#: share of a stretch certain, with more degrees of freedom than a steep line would have.
+_CERTAIN, _CERTAIN_SHARE, _NO_LINE = 1e-4, 0.1, 2.5
 
 
 class Separation(NamedTuple):
@@ -70,20 +74,26 @@ def culprits(sample: Sample, layout: Layout, direction: Array) -> list[str]:
     return [name for name, size in sizes.items() if size > max(_TELLING_SHARE * top, 1e-4)]
 
 
+def terms_of(sample: Sample, names: Collection[str]) -> list[str]:
+    """Those names, with each column's term in its place."""
+    terms = dict(zip(sample.linear.names, sample.linear.terms, strict=True))
+    return list(dict.fromkeys(terms[name].name if name in terms else name for name in names))
+
+
+def predicts(sample: Sample, names: Collection[str]) -> str:
+    """The start of a message that some terms separate."""
+    terms = terms_of(sample, names)
+    subject = listing(terms) if terms else "The fixed effects"
+    return f"{subject} predict{'s' * (len(terms) == 1)} {shown(sample.name)} perfectly"
+
+
 def without_rows(sample: Sample, found: Separation) -> Sample:
     """The sample without those rows; the columns that predict them may then be left out."""
-    left, names = sample.response[~found.rows], found.names or ["the fixed effects"]
-    subject = f"{listing(names)} predict{'s' * (len(names) == 1)} {shown(sample.name)} perfectly"
-    if any(name in sample.smooths for name in names):
-        raise IdentificationError(
-            f"{subject} in {found.rows.sum():,} rows (separation), so the curve has no finite "
-            "estimate. Leave df and the smoother at their defaults, which penalise the curve; or "
-            "drop the stretch where the outcome never varies."
-        )
+    left, names = sample.response[~found.rows], found.names
     if not len(left) or left.min() == left.max():
         raise IdentificationError(
-            f"{subject} (separation), so the {sample.family.name} has no maximum. Remove the term; "
-            "if the rows are few for the terms, use fewer."
+            f"{predicts(sample, names)} (separation), so the {sample.family.name} has no "
+            "maximum. Remove the term; if the rows are few for the terms, use fewer."
         )
     kept = sample.resampled(1.0 * ~found.rows)
     kept = kept if sample.weights is not None else replace(kept, weights=None)
@@ -99,8 +109,25 @@ def as_separating(sample: Sample, names: Collection[str]) -> Sample:
     return replace(sample, linear=replace(linear, terms=terms))
 
 
-def settled_stretch(sample: Sample, key: str) -> tuple[float, float, int] | None:
-    """The ends and rows of a stretch of a curve whose outcomes are at one bound by no accident."""
+def in_curves(sample: Sample, fit: Fit) -> Separation | None:
+    """A stretch where a penalised curve dives towards a bound, which spoils its level elsewhere."""
+    certain = sample.family.information(fit.index) < _CERTAIN * np.mean(
+        sample.family.information(fit.index)
+    )
+    for key, curve in fit.curves.items() if certain.any() else ():
+        if (
+            curve.estimate.edf > _NO_LINE
+            and (rows := settled_stretch(sample, key)) is not None
+            and np.mean(certain[rows]) > _CERTAIN_SHARE
+        ):
+            return Separation(rows, [key])
+    return None
+
+
+def settled_stretch(sample: Sample, key: str) -> Array | None:
+    """A mask of the rows in a stretch of a curve whose outcomes are at one bound by no accident."""
+    if len(sample.smooths[key].variables) > 1:
+        return None
     values, places, counts = np.unique(
         sample.smooths[key].index[:, 0], return_inverse=True, return_counts=True
     )
@@ -114,8 +141,4 @@ def settled_stretch(sample: Sample, key: str) -> tuple[float, float, int] | None
     surprise = -rows * np.log(shares[states[starts].astype(int)])
     if surprise[best := surprise.argmax()] < 2 * _NO_ACCIDENT + np.log(sample.size):
         return None
-    return (
-        values[starts[best]],
-        values[np.append(starts, len(values))[best + 1] - 1],
-        int(rows[best]),
-    )
+    return (places >= starts[best]) & (places < np.append(starts, len(values))[best + 1])

@@ -36,6 +36,12 @@ def expand_instrumented(
     own = {_labels(term) for term in outcome.endogenous}
     alone = {name for term in outcome.endogenous if len(v := _variables(term)) == 1 for name in v}
     controls = {_labels(term) for term in outcome.exogenous}
+    for term in instruments.exogenous:
+        if _labels(term) in own:
+            raise FormulaError(
+                f"{shown(_name(term))} is on both sides of iv(). If it is exogenous, write it "
+                "outside, as in black + iv(educ + educ:black ~ near + near:black)."
+            )
     for role, terms in (("a control", outcome.exogenous), ("an instrument", instruments.exogenous)):
         for term in terms:
             if (shared := alone & _variables(term)) or _labels(term) in own:

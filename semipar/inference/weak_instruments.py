@@ -16,6 +16,8 @@ from semipar.solvers.two_stage import TwoStage
 
 #: Instruments are strong if, at this level, the bias is under this share of its worst case.
 _LEVEL, _BIAS = 0.05, 0.1
+#: The residuals must show the noise in all but this share of the instruments.
+_MOST_BLIND = 0.25
 
 
 class Strength(NamedTuple):
@@ -29,7 +31,7 @@ class Strength(NamedTuple):
     @property
     def is_weak(self) -> bool:
         """Whether the usual intervals cannot be trusted."""
-        return self.effective_f < self.critical_value
+        return not self.effective_f >= self.critical_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +44,21 @@ class ReducedForm:
     #: Their Wald statistic is referred to F after this factor on them; ``None`` if it cannot be.
     scaling: Array | None
     df: float
+    #: Whether the residuals cannot show that covariance, as for instruments that mark the clusters.
+    is_blind: bool = False
 
     @classmethod
-    def of(cls, fit: TwoStage, variables: Array, covariance: Covariance) -> "ReducedForm":
+    def of(
+        cls, fit: TwoStage, variables: Array, covariance: Covariance, is_blind: bool
+    ) -> "ReducedForm":
         """For combinations, in rows, of the endogenous columns and the outcome."""
         scores, count = Scores.of_regression(fit.reduced, covariance), len(fit.explained)
         which = slice(start := fit.excluded.start - bool(fit.effects), start + count)
-        root, hat = covariance.joint(scores, variables @ fit.unexplained, which)
+        root, hat, blind_share = covariance.joint(scores, variables @ fit.unexplained, which)
         scaling, df = np.eye(count), covariance.df(scores.df_resid)
         coordinates = variables @ fit.explained.T
+        if is_blind or blind_share > _MOST_BLIND:
+            return cls(coordinates, root, None, df, True)
         if hat:
             if (found := hotelling(hat, np.eye(scores.count)[which], exact=False)) is None:
                 return cls(coordinates, root, None, df)
@@ -59,6 +67,8 @@ class ReducedForm:
 
     def strength(self, own: int, others: list[int]) -> Strength:
         """Of one variable, in what the others' first stages leave (Sanderson and Windmeijer)."""
+        if self.is_blind:
+            return Strength(np.nan, np.nan, Test.unavailable(self.coordinates.shape[1]))
         weights = np.eye(len(self.root))[own]
         given = self.coordinates[others].T
         weights[others] = -np.linalg.lstsq(given, self.coordinates[own], rcond=None)[0]
@@ -98,6 +108,11 @@ class AndersonRubin:
         """Of one slope."""
         return self.form.test(np.array([self.estimate - slope, 1.0]))
 
+    @cached_property
+    def is_known(self) -> bool:
+        """Whether the rows or clusters are enough for the test."""
+        return not np.isnan(self.test(self.estimate).pvalue)
+
     def confidence_set(self, alpha: float) -> list[tuple[float, float]]:
         """The slopes that are not rejected, as intervals.
 
@@ -105,7 +120,7 @@ class AndersonRubin:
         singular. That is a quadratic eigenvalue problem, so no grid can miss a piece.
         """
         form, count = self.form, self.form.coordinates.shape[1]
-        if form.scaling is None or np.isnan(self.test(self.estimate).pvalue):
+        if form.scaling is None or not self.is_known:
             return [(-np.inf, np.inf)]
         critical = count * special.fdtri(count, form.df, 1 - alpha)
         roots, means = form.root / self._sizes[:, None, None], form.coordinates @ form.scaling.T

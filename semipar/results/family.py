@@ -151,23 +151,23 @@ class FamilyResults(LassoResults):
         units = (
             f"Coefficients are {_UNITS[self.family]}; marginal_effects() has those in the outcome."
         )
+        title = facts.title.removeprefix("Linear ").replace("model", f"{self.family} model")
+        title = title.replace("poisson", "Poisson")
         notes = [*[units] * bool(coefficients.rows), *coefficients.notes]
         return [
-            replace(
-                facts, title=f"{self.family.capitalize()} with {facts.title.lower()} as its index"
-            ),
+            replace(facts, title=title[0].upper() + title[1:]),
             replace(coefficients, notes=notes),
             *(replace(table, notes=[*table.notes, *self._stretches()]) for table in curves),
         ]
 
     def _stretches(self) -> list[str]:
-        single = (smooth for smooth in self._shown_curves if len(smooth.variables) == 1)
+        rows = ((s, settled_stretch(self._input, s.key)) for s in self._shown_curves)
         return [
-            f"The outcome is the same in all {found[2]:,} rows with {smooth.name} from "
-            f"{number(found[0])} to {number(found[1])}. There only its smoothness keeps "
-            f"{smooth.label} finite: do not read its size or its interval."
-            for smooth in single
-            if (found := settled_stretch(self._input, smooth.key))
+            f"The outcome is the same in all {own.sum():,} rows with {smooth.name} from "
+            f"{number(smooth.index[own].min())} to {number(smooth.index[own].max())}. There only "
+            f"its smoothness keeps {smooth.label} finite: do not read its size or its interval."
+            for smooth, own in rows
+            if own is not None
         ]
 
     def _facts(self, digits: int) -> dict[str, str]:

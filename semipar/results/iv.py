@@ -93,6 +93,7 @@ class IVResults(LassoResults):
         -------
         list of (lower, upper)
             Ends can be infinite. An empty list means that the instruments contradict each other.
+            With too few clusters or rows for the test, no value is rejected.
         """
         check_alpha(alpha)
         if self._iv.anderson_rubin is None:
@@ -127,7 +128,7 @@ class IVResults(LassoResults):
             iv_tables.anderson_rubin(self._iv, alpha),
             [replace(coefficients, notes=notes)],
         )
-        estimates = [*robust, *estimates] if self.diagnostics.is_weak else [*estimates, *robust]
+        estimates = [*robust, *estimates] if self._iv.leads_with_set else [*estimates, *robust]
         return [facts, *estimates, *curves, iv_tables.diagnostics(self._iv)]
 
     def _method(self) -> list[tuple[str, str]]:
@@ -136,7 +137,8 @@ class IVResults(LassoResults):
 
     def _facts(self, digits: int) -> dict[str, str]:
         found, names = self.diagnostics, self.instruments
-        robust = self.anderson_rubin() if found.is_weak and self._iv.anderson_rubin else None
+        has_set = self._iv.anderson_rubin and self._iv.anderson_rubin.is_known
+        robust = self.anderson_rubin() if self._iv.leads_with_set and has_set else None
         return super()._facts(digits) | {
             "Instruments": tables.names_in_words(names) if len(names) <= 3 else f"{len(names):,}",
             "Effective F": number(found.effective_f, 3) + " (weak)" * found.is_weak,

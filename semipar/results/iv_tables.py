@@ -33,9 +33,11 @@ def notes(fit: IVFit) -> list[str]:
     """What a reader should know before the other notes on the coefficients."""
     found = []
     if fit.diagnostics.is_weak:
+        state = "may be" if np.isnan(fit.diagnostics.effective_f) else "are"
+        has_set = fit.anderson_rubin and fit.anderson_rubin.is_known
         found.append(
-            "The instruments are weak, so these errors and intervals can be far too small."
-            + " Report the Anderson-Rubin set above." * bool(fit.anderson_rubin)
+            f"The instruments {state} weak, so these errors and intervals can be far too small."
+            + " The Anderson-Rubin result above holds in any case." * bool(has_set)
         )
     if any(fit.choice):
         found.append("The intervals assume that few of the terms that were chosen from matter.")
@@ -61,7 +63,8 @@ def anderson_rubin(fit: IVFit, alpha: float) -> list[Table]:
         return []
     pieces, at_zero = fit.anderson_rubin.confidence_set(alpha), fit.anderson_rubin.test(0.0)
     words = set_in_brief(pieces)
-    if np.isnan(at_zero.pvalue):
+    agreement = fit.diagnostics.overidentification_test
+    if not fit.anderson_rubin.is_known:
         words = "Not available: the clusters or rows are too few for so many instruments."
     elif not pieces:
         words += (
@@ -70,6 +73,8 @@ def anderson_rubin(fit: IVFit, alpha: float) -> list[Table]:
         )
     elif np.isinf(pieces).any():
         words += ". The set is unbounded: the instruments are too weak to limit the effect."
+    elif agreement and agreement.pvalue < 3 * alpha:
+        words += ". It may be short only because the instruments nearly disagree."
     rows = [
         (f"{100 * (1 - alpha):g}% set", words),
         ("No effect", verdict(at_zero, "Zero is rejected.", "Zero is not rejected.")),
@@ -96,6 +101,11 @@ def diagnostics(fit: IVFit) -> Table:
 
 
 def _strength(own: Strength) -> str:
+    if np.isnan(own.effective_f):
+        return (
+            "Not available: the instruments rest on single rows or clusters, whose residuals are "
+            "zero by construction. Cluster more finely, or use instruments that vary across many."
+        )
     if np.isinf(own.effective_f):
         return "The instruments and the other terms predict it exactly."
     return f"Effective F = {number(own.effective_f, 3)}, " + (

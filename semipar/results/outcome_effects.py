@@ -4,49 +4,58 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from semipar.arrays import Array, Block
-from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
-from semipar.estimators.fit import Fit, JointCoefficients
+from semipar.estimators.fit import Fit, JointCoefficients, JointModel
 from semipar.formula.design import Design
 from semipar.formula.frame import Frame
+from semipar.inference.series_model import SeriesModel
+from semipar.results.coefficients import tidy_frame
 from semipar.results.effects import average_effects
 from semipar.terms.layout import LINEAR, Inputs
 
 
-def outcome_effects(design: Design, fit: Fit, weights: Array) -> tuple[list[str], Estimates]:
-    """The effects' names and estimates, for the variables of the terms that the fit reports."""
+def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> pd.DataFrame:
+    """The effects of the variables in the terms that the fit reports."""
     linear, equation = fit.sample.linear, design.outcome
     columns = [at for at in fit.predictor.support if linear.names[at] in fit.names]
-    used = set().union(*map(equation.column_variables, linear.origins[columns]))
-    used.update(*(index.variables for index in equation.indexes if index.key in fit.curves))
-    used -= {name for term in equation.effects for f in term.all_factors for name in f.variables}
-    mover = _Mover(
-        design, fit.valid_for(*fit.curves, *(linear.names[at] for at in columns)), weights
+    curved = {name for i in equation.indexes if i.key in fit.curves for name in i.variables}
+    straight = set().union(*map(equation.column_variables, linear.origins[columns])) - curved
+    absorbed = {name for term in equation.effects for f in term.all_factors for name in f.variables}
+    fit = fit.valid_for(*fit.curves, *(linear.names[at] for at in columns))
+    tables: list[pd.DataFrame] = []
+    # Linear terms agree with the coefficients. The slopes of those bases would be noisy, so curves
+    # are the penalised ones, with their own intervals.
+    own = fit.coefficients
+    unpenalised = (
+        SeriesModel(own.layout, own.joint)
+        if isinstance(own, JointCoefficients) and own.layout
+        else fit.joint
     )
-    variables = [name for name in equation.variables if name in used]
-    return average_effects(mover.data, variables, equation.factors, mover, mover.estimates)
+    for used, model in ((straight, unpenalised), (curved, fit.joint)):
+        variables = [name for name in equation.variables if name in used - absorbed]
+        if variables or not tables:
+            mover = _Mover(design, fit, model, weights)
+            names, found = average_effects(
+                mover.data, variables, equation.factors, mover, model.estimates
+            )
+            tables.append(tidy_frame(found, pd.Index(names, dtype=str), alpha))
+    return pd.concat(tables).rename_axis(f"effect on {fit.sample.name}")
 
 
 class _Mover:
-    """The mean prediction with one variable replaced.
+    """A model's mean prediction with one variable replaced; a link is expanded round the fit."""
 
-    It is that of the fit which the coefficients come from, so that it has no smoothing bias. That
-    fit is noisy, so a link is expanded round the penalised one.
-    """
-
-    def __init__(self, design: Design, fit: Fit, weights: Array) -> None:
+    def __init__(self, design: Design, fit: Fit, model: JointModel, weights: Array) -> None:
         self._design, self._fit, sample = design, fit, fit.sample
-        own = fit.coefficients
-        if isinstance(own, JointCoefficients) and own.layout:
-            self._layout, self.estimates = own.layout, own.joint
-        else:
-            self._layout, self.estimates = fit.joint.layout, fit.joint.estimates
+        self._layout, self._coef = model.layout, model.estimates.coef
         self.data, self._shares = design.variables(sample), weights / weights.sum()
-        self._columns, self._index = self._at(sample.inputs)
-        self._unpenalised = self._linear(sample.inputs, self._columns)
-        #: How the effects move against each coefficient; under no link that cancels.
+        #: The fit's own model differs from it only by shapes, which stay imposed.
+        self._differs = model is not fit.joint
+        self._start = self._at(sample.inputs)
+        #: How the effects move against each coefficient; without a link that cancels.
         self._absorbed = None
         if sample.effects and not sample.family.is_linear:
             rows = self._layout.rows(sample.inputs)
@@ -57,9 +66,8 @@ class _Mover:
         column = sample.linear.positions.get(variable)
         if column is not None and variable not in self._design.raw:  # Only one column moves.
             at = layout.blocks[LINEAR].start + np.flatnonzero(layout.support == column)
-            change, coef = values - sample.linear.matrix[:, column], self.estimates.coef[at].sum()
-            index, unpenalised = self._index + coef * change, self._unpenalised + coef * change
-            found, slopes = self._mean(self._columns, index, unpenalised, shares)
+            change, (columns, index, gap) = values - sample.linear.matrix[:, column], self._start
+            found, slopes = self._mean(columns, index + self._coef[at].sum() * change, gap, shares)
             found[1 + at] += slopes @ change
             return found if len(at) else found * np.nan
         moved = self.data.copy(deep=False)
@@ -68,24 +76,18 @@ class _Mover:
             inputs = self._design.outcome.moved(Frame(moved), sample.linear, sample.inputs.effects)
         except IdentificationError:  # Some rows would move to a cell without data.
             return np.full(1 + layout.size, np.nan)
-        columns, index = self._at(inputs)
-        return self._mean(columns, index, self._linear(inputs, columns), shares)[0]
+        return self._mean(*self._at(inputs), shares)[0]
 
-    def _at(self, inputs: Inputs) -> tuple[list[Block], Array]:
-        return self._layout.columns(inputs), self._fit.predict(inputs)
-
-    def _linear(self, inputs: Inputs, columns: Sequence[Block]) -> Array:
-        """The unpenalised fit's index, with the penalised one's effects and offset."""
-        coef, layout = self.estimates.coef, self._layout
-        parts = (
-            block @ coef[layout.blocks[key]]
-            for key, block in zip([*layout.curves, LINEAR], columns, strict=True)
-        )
-        known = self._fit.predict(inputs) - self._fit.predictor(inputs)
-        return sum(parts, known + coef[: layout.intercept].sum())
+    def _at(self, inputs: Inputs) -> tuple[list[Block], Array, Array]:
+        """The model's columns, the fit's index, and the model's less the fit's."""
+        fit, layout, coef = self._fit, self._layout, self._coef
+        columns, known = layout.columns(inputs), fit.predictor(inputs)
+        pairs = zip([*layout.curves, LINEAR], columns, strict=True)
+        own = sum((block @ coef[layout.blocks[key]] for key, block in pairs), -known)
+        return columns, fit.predict(inputs), (own + coef[: layout.intercept].sum()) * self._differs
 
     def _mean(
-        self, columns: Sequence[Block], index: Array, unpenalised: Array, shares: Array
+        self, columns: Sequence[Block], index: Array, gap: Array, shares: Array
     ) -> tuple[Array, Array]:
         family = self._fit.sample.family
         slopes = shares * family.mean_slope(index)
@@ -94,6 +96,4 @@ class _Mover:
         )
         if self._absorbed is not None:
             gradient -= slopes @ self._absorbed
-        return np.append(
-            shares @ family.mean(index) + slopes @ (unpenalised - index), gradient
-        ), slopes
+        return np.append(shares @ family.mean(index) + slopes @ gap, gradient), slopes

@@ -20,7 +20,7 @@ from semipar.report.render import Summary
 from semipar.report.table import number
 from semipar.results import tables
 from semipar.results.bootstrap import Bootstrap, Resampler
-from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha, tidy_frame
+from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
 from semipar.results.curve import Curve
 from semipar.results.outcome_effects import outcome_effects
 from semipar.results.prediction import Errors, Points, Prediction
@@ -257,10 +257,7 @@ class Results(Coefficients):
             given. After a Lasso, the selected variables' effects, from a refit with their controls.
         """
         assert isinstance(self._input, Sample)
-        names, estimates = outcome_effects(self._design, self._fit, self._input.all_weights)
-        return tidy_frame(
-            estimates, pd.Index(names, name=f"effect on {self._fit.sample.name}"), alpha
-        )
+        return outcome_effects(self._design, self._fit, self._input.all_weights, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The model, its coefficients and its curves, as tables.

@@ -15,7 +15,7 @@ from semipar.errors import IdentificationError, shown
 INTERCEPT = "Intercept"
 #: A category with so many levels counts as fixed effects: never penalised, and not printed.
 FIXED_EFFECT_LEVELS = 20
-_SEPARATES = "predicts the outcome perfectly in some rows (separation)"
+_SEPARATES = "is constant or redundant but for perfectly predicted outcomes"
 
 
 @dataclass(frozen=True, eq=False)

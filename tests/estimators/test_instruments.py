@@ -188,3 +188,19 @@ def test_an_endogenous_curve():
 def test_refusals(formula, error, words):
     with pytest.raises(error, match=words):
         semipar.plm(formula, sample())
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HC2"])
+def test_instruments_that_mark_the_clusters_are_never_strong(kind):
+    fit = semipar.plm("y ~ w | iv(x ~ C(firm))", sample(), cluster="firm", cov_type=kind)
+    assert fit.diagnostics.is_weak
+    assert fit.anderson_rubin() == [(-np.inf, np.inf)]
+    assert "Strong" not in str(fit)
+
+
+@pytest.mark.parametrize("formula", ["y ~ w | iv(x ~ .)", "y ~ . | iv(x ~ z0)"])
+def test_a_dot_leaves_out_functions_of_the_endogenous(formula):
+    data = sample()[["y", "x", "w", "z0"]]
+    fit = semipar.plm(formula, data.assign(square=data["x"] ** 2))
+    assert "endogenous" in fit.omitted["square"]
+    assert_allclose(fit.params, semipar.plm(formula, data).params)

@@ -296,3 +296,10 @@ def test_a_mistyped_memory_limit_is_named(monkeypatch):
     monkeypatch.setenv("SEMIPAR_MEMORY_GB", "16GB")
     with pytest.raises(SemiparError, match="SEMIPAR_MEMORY_GB must be a number"):
         semipar.plm("y ~ x", panel())
+
+
+def test_two_way_errors_need_no_repair_for_the_effects():
+    # From pyfixest's feols, which needs no repair here.
+    formula, men = "lwage ~ black + educ | fe(region) + fe(exper)", semipar.datasets.load("card")
+    fit = semipar.plm(formula, men, cluster=["region", "age"], cov_type="HC1")
+    assert_allclose(fit.bse, [0.02722047, 0.00453292], rtol=1e-4)

@@ -61,7 +61,7 @@ def test_cr2(extension):
 
 
 # In the second case fixest's matrix has a negative variance, which ours must not.
-@pytest.mark.parametrize(("name", "rtol"), [("wagepan_twoway", 1e-6), ("fatalities_cr2", 0.25)])
+@pytest.mark.parametrize(("name", "rtol"), [("wagepan_twoway", 1e-6), ("fatalities_cr2", 0.1)])
 def test_two_way(extension, name, rtol):
     case, data = extension(name)
     result = fit(case, data, cluster=case["spec"]["cluster_twoway"], cov_type="HC1")

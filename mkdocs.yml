@@ -7,6 +7,7 @@ nav:
       - vignettes/wages.md
       - vignettes/panels.md
       - vignettes/instruments.md
+      - vignettes/families.md
       - vignettes/wide.md
       - vignettes/selection.md
       - vignettes/houses.md
@@ -17,6 +18,7 @@ nav:
       - methods.md
       - panels.md
       - instruments.md
+      - families.md
       - output.md
       - translations.md
       - errors.md

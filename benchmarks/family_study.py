@@ -1,5 +1,6 @@
 """Coverage of logit, probit and Poisson models, and their curves beside mgcv's."""
 
+import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -102,7 +103,8 @@ class Design:
             rows = [np.insert(own.to_numpy(), 0, at, axis=1) for at, own in enumerate(draws)]
             np.vstack(rows).tofile(path := Path(folder) / "data")
             command = [peers.INSTALLED / "r/bin/Rscript", "-e", MGCV, path, family]
-            found = subprocess.run(command, capture_output=True, check=True).stdout.split()
+            alone = os.environ | {"OMP_NUM_THREADS": "1"}
+            found = subprocess.check_output(command, env=alone).split()
         return np.array(found, float).reshape(-1, len(AT)) - [*map(self.truth, draws)]
 
     def __str__(self):

@@ -6,4 +6,4 @@ micromamba create -y -p "$PWD/.peers/r" -c conda-forge r-base r-mgcv r-glmnet r-
 # adelie needs an old numpy, so the path solvers get an environment of their own.
 python -m venv .peers/python
 .peers/python/bin/pip install adelie skglm
-python -m pip install doubleml cvxpy linearmodels ivmodels pyfixest scikit-learn
+python -m pip install doubleml cvxpy linearmodels mgcv-rust pyfixest scikit-learn

@@ -45,7 +45,7 @@ def weak(strength, count, noise, seed):
 
 
 def leading(fit):
-    """Whether the leading interval covers, whether the usual one does, the verdict, and the length."""
+    """Whether the leading and the usual interval cover, the verdict, and the length."""
     lower, upper = fit.tidy(terms="x").iloc[0][["lower", "upper"]]
     pieces = fit.anderson_rubin() if fit._iv.leads_with_set else [(lower, upper)]
     covers, length = any(a < 1 < b for a, b in pieces), sum(b - a for a, b in pieces)

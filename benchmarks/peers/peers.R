@@ -9,7 +9,7 @@ read <- function(name) {
 x <- read("x")
 y <- drop(read("y"))
 
-if (task %in% c("gam", "bam")) {
+if (task %in% c("gam", "bam", "bam-logit")) {
   # The last `setting` columns get curves.
   library(mgcv)
   d <- data.frame(y, x)
@@ -18,11 +18,11 @@ if (task %in% c("gam", "bam")) {
   formula <- reformulate(ifelse(curved, sprintf("s(%s)", terms), terms), "y")
   work <- function() {
     fit <- if (task == "gam") gam(formula, data = d, method = "REML") else
-      bam(formula, data = d, discrete = TRUE, nthreads = parallel::detectCores())
+      bam(formula, if (task == "bam") gaussian() else binomial(), d, discrete = TRUE, nthreads = parallel::detectCores())
     capture.output(print(summary(fit)))
     head(fitted(fit), 1000)
   }
-} else if (task == "feols") {
+} else if (task %in% c("feols", "fepois")) {
   # The further words are the formula, the covariance and the columns' names.
   library(fixest)
   setFixest_nthreads(parallel::detectCores())
@@ -32,7 +32,7 @@ if (task %in% c("gam", "bam")) {
   rm(x, y)
   errors <- if (startsWith(words[5], "~")) as.formula(words[5]) else words[5]
   work <- function() {
-    fit <- feols(as.formula(words[4]), d, vcov = errors)
+    fit <- match.fun(task)(as.formula(words[4]), d, vcov = errors)
     capture.output(print(summary(fit)))
     coeftable(fit)[if (names(coef(fit))[1] == "(Intercept)") 2 else 1, 1:2]
   }

@@ -112,6 +112,8 @@ class EstimatingEquations:
     asymptotic: bool = False
     #: The scores' covariance under the model, if it does not follow from their ``model_sd``.
     information: Array | None = None
+    #: The share of a robust variance's degrees of freedom that heavy tails leave.
+    df_share: float = 1.0
 
     @classmethod
     def of_regression(

@@ -17,6 +17,8 @@ _AT_ONCE = 128
 #: With fewer denominator degrees of freedom for each restriction, the HTZ test all but never
 #: rejects (benchmarks/joint_tests.py).
 _LEAST_DENOMINATOR = 1 / 3
+#: A kurtosis is too noisy to take degrees of freedom below this.
+_LEAST_TAIL_DF = 15
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Influence:
     #: Whether the rows are independent, and then the skewness of their residuals.
     independent: bool = True
     skewness: float = 0.0
+    #: The share of those degrees of freedom that heavy tails leave.
+    df_share: float = 1.0
 
     def for_joint_test(self) -> tuple[Array, Hat]:
         """The loading, and the hat matrix of its regressors."""
@@ -132,7 +136,8 @@ class Estimates:
     def df(self) -> Array:
         """Each estimate's degrees of freedom; infinite for the normal distribution."""
         if isinstance(self.influence, Influence) and self.influence.own_df:
-            return self._own_df(self.influence.loading, self.influence.hat, exact=True)
+            own = self._own_df(self.influence.loading, self.influence.hat, exact=True)
+            return np.maximum(own * self.influence.df_share, np.minimum(own, _LEAST_TAIL_DF))
         return np.broadcast_to(self.max_df, len(self.coef))
 
     @property

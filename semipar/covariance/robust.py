@@ -117,7 +117,15 @@ class Robust(Covariance):
         root, hat = root * factor, replace(hat, factor=hat.factor * factor)
         skewness = _skewness(adjusted[0].errors) if self.independent else 0.0
         own_df = self.kind == "HC2"
-        influence = Influence(loading, hat, exact_fits, own_df, self.independent, skewness)
+        influence = Influence(
+            loading,
+            hat,
+            exact_fits,
+            own_df,
+            self.independent,
+            skewness,
+            equations.df_share if self.independent else 1.0,
+        )
         return Estimates(
             equations.coef, root, self.on(scores[0].rows).df(equations.df_resid), influence
         )

@@ -19,6 +19,8 @@ _CREDITS = {
     "card": "3010 young men in 1976, with their schooling and whether they grew up near a college, "
     "from David Card (1995) and the National Longitudinal Survey of Young Men. The region's "
     "dummies are joined in one column.",
+    "crime1": "2725 young men in California with an earlier arrest, and their arrests in 1986 "
+    "(narr86), from Jeffrey Grogger (1991).",
 }
 
 
@@ -27,7 +29,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan", "card"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1"}
 
     Returns
     -------
@@ -44,7 +46,7 @@ def describe(name: str) -> str:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan", "card"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1"}
     """
     check_choice("name", name, _CREDITS)
     return (

@@ -111,7 +111,17 @@ class SeriesRegression:
         if noise := self.sample.noise:
             scores = replace(equations.scores[0], model_sd=np.broadcast_to(noise, self.sample.size))
             equations = replace(equations, scores=(scores,), asymptotic=True)
+        if not self.sample.family.is_linear:
+            equations = replace(equations, df_share=self._df_share)
         return replace(equations, blocks=self.layout.blocks).after(first_step)
+
+    @property
+    def _df_share(self) -> float:
+        """Satterthwaite's factor for the scores' kurtosis: rare events make a variance noisy."""
+        weights = self.sample.all_weights
+        squares = weights * self.regression.resid**2
+        kurtosis = squares @ squares / squares.sum() ** 2 * weights.sum() ** 2 / (weights @ weights)
+        return float(2 / max(kurtosis - 1, 2))
 
     def model(self, equations: EstimatingEquations) -> SeriesModel:
         """The layout, with its curves centred, and the estimates that some equations give."""

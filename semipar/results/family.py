@@ -61,7 +61,7 @@ class FamilyResults(LassoResults):
         """Twice the log-likelihood that the fit lacks; any weights have mean one."""
         return self._family_fit.deviance(self._fit.index)
 
-    @property
+    @cached_property
     def llf(self) -> float | None:
         """The log-likelihood; ``None`` for shares and amounts, which have none."""
         sample = self._input
@@ -78,7 +78,7 @@ class FamilyResults(LassoResults):
     @cached_property
     def rsquared(self) -> float:
         """The share of a constant's deviance that the fit explains; for 0/1, McFadden's."""
-        return 1 - self.deviance / self._family_fit.deviance(self._family_fit.null_index)
+        return 1 - self.deviance / self._family_fit.null_deviance
 
     @property
     def rsquared_within(self) -> float:

@@ -6,28 +6,15 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import special
 
-from semipar.families import FAMILIES, Family
+from semipar.families import FAMILIES
 from semipar.solvers.glm_lasso import GlmLasso
 from semipar.solvers.newton import glm_objective, maximise
 
 
-def logistic_slope(index):
-    return special.expit(index) * special.expit(-index)
-
-
-def logistic(index, response):
-    loglik = special.log_expit((2 * response - 1) * index)
-    return loglik, response - special.expit(index), logistic_slope(index)
-
-
-ALL = FAMILIES | {"logit": Family(special.logit, special.expit, logistic_slope, logistic)}
-
-
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", ["logit", "probit", "poisson"])
 def test_maximum_and_lasso(generator, name):
-    family, columns = ALL[name], np.vstack([np.ones(400), generator.standard_normal((4, 400))])
+    family, columns = FAMILIES[name], np.vstack([np.ones(400), generator.standard_normal((4, 400))])
     response, weights = 1.0 * (columns[1] + generator.standard_normal(400) > 0.3), np.ones(400)
     expected = getattr(sm, name.capitalize())(response, columns.T)
     found = maximise(partial(glm_objective, family, columns, response, weights), np.zeros(5))

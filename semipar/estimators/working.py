@@ -1,0 +1,67 @@
+"""A likelihood's quadratic model, as a sample for least squares, and its iteration."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.errors import ConvergenceError, IdentificationError
+from semipar.estimators import separation
+from semipar.estimators.fit import Fit
+from semipar.sample import Sample
+from semipar.solvers.reweighted import LEAST_INFORMATION
+
+#: A fit is final once what the quadratic model misses is about so many standard errors at most.
+_CLOSE = 0.2
+#: The quadratic model is trusted for so long a step in a row's index.
+_LONGEST_STEP = 3.0
+#: After so many passes, a choice of terms or bases may be circling, so steps shrink.
+_FULL_STEPS, _MOST_PASSES = 5, 25
+
+
+def working_sample(sample: Sample, index: Array) -> Sample:
+    """The sample whose least squares is a step of Fisher scoring from an index."""
+    family, prior = sample.family, sample.all_weights
+    information = prior * family.information(index)
+    weights = np.maximum(information / (mean := information.mean()), LEAST_INFORMATION)
+    response = index + prior * family.derivatives(index, sample.response)[1] / mean / weights
+    return replace(
+        sample,
+        response=response if sample.offset is None else response - sample.offset,
+        weights=weights,
+        effects=sample.effects and sample.effects.reweighted(weights),
+        noise=mean**-0.5 if sample.has_likelihood and sample.weights is None else None,
+    )
+
+
+def converged(sample: Sample, index: Array, linear_fit: Callable[[Sample], Fit]) -> Fit:
+    """Fit the working sample, and move to that fit, until the quadratic model holds there."""
+    fit = linear_fit(working_sample(sample, index))
+    for done in range(_MOST_PASSES):
+        step, caution = fit.unshaped_index - index, max(done - _FULL_STEPS, 1)
+        if _missed(sample, fit, index, step) < _CLOSE * caution:
+            return fit
+        index = index + step.clip(-_LONGEST_STEP, _LONGEST_STEP) / caution
+        try:
+            fit = linear_fit(working_sample(sample, index))
+        except IdentificationError:  # The rows that are still uncertain are too few for the terms.
+            break
+    terms = [*fit.layout.curves] or [fit.sample.linear.names[at] for at in fit.layout.support]
+    raise ConvergenceError(
+        f"The {sample.family.name} fit does not settle: {separation.predicts(sample, terms)}, or "
+        "nearly so (separation). Use fewer terms, or drop the rows where the outcome never varies."
+    )
+
+
+def _missed(sample: Sample, fit: Fit, index: Array, step: Array) -> float:
+    """The size, in standard errors, of the score's second-order term in a step."""
+    before = sample.all_weights * sample.family.information(index)
+    after = sample.all_weights * sample.family.information(
+        index + step.clip(max=10 * _LONGEST_STEP)
+    )
+    dispersion = np.mean(before * fit.resid**2)
+    return float(
+        np.sqrt(np.mean(np.maximum(before, after) * (step * step) ** 2) * len(step) / dispersion)
+        / 2
+    )

@@ -5,6 +5,7 @@ nav:
   - Overview: index.md
   - Vignettes:
       - vignettes/wages.md
+      - vignettes/questions.md
       - vignettes/panels.md
       - vignettes/instruments.md
       - vignettes/families.md
@@ -16,6 +17,7 @@ nav:
   - Manual:
       - formulas.md
       - methods.md
+      - curves.md
       - panels.md
       - instruments.md
       - families.md

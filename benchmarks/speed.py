@@ -72,6 +72,13 @@ def beside_mgcv(work, formula, data, curves, tasks, repeats):
         yield row(work, ours, task, theirs, f"fits differ by {apart:.2f} sd")
 
 
+def groups():
+    data = frame(200_000, 1).assign(group=np.arange(200_000) % 50)[["y", "x0", "group", "g"]]
+    data["y"] += np.cos(data["g"] * data["group"] / 20)
+    formula = "y ~ x0 | s(g, by=C(group))"
+    yield from beside_mgcv("plm, 50 groups on 200,000 rows", formula, data, 0, ["bam-by"], 1)
+
+
 def one_curve():
     wages = semipar.datasets.load("wage1")[
         ["lwage", "educ", "tenure", "female", "married", "exper"]
@@ -346,7 +353,7 @@ def workers():
     yield row("monte_carlo, two workers", ours, "one worker", theirs)
 
 
-RACES = (one_curve, wide, paths, additive, smoothers, heckman, start_up, workers)
+RACES = (one_curve, groups, wide, paths, additive, smoothers, heckman, start_up, workers)
 PARTS = {part.__name__: part for part in (*RACES, tall, alone)}
 HEADERS = {
     "tall": [

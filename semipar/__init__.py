@@ -10,6 +10,7 @@ from semipar.errors import (
     SemiparError,
 )
 from semipar.estimators.debiased import Debiased
+from semipar.report.table import Math
 from semipar.results.comparison import compare, plot_coefficients
 from semipar.results.curve import Curve
 from semipar.results.family import FamilyResults
@@ -32,6 +33,7 @@ __all__ = [
     "IVResults",
     "IdentificationError",
     "LassoResults",
+    "Math",
     "Results",
     "SelectionResults",
     "SemiparError",

@@ -9,6 +9,7 @@ from typing import Any
 from semipar.errors import FormulaError, SemiparError, check_choice
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
+from semipar.estimators.differencing import fit_differenced
 from semipar.estimators.family import fit_family
 from semipar.estimators.fit import Fit
 from semipar.estimators.heckman import fit_heckman
@@ -20,13 +21,14 @@ from semipar.formula.dependence import HAC, Dependence
 from semipar.formula.design import Design, build_design
 from semipar.formula.parse import ModelFormula, parse
 from semipar.penalty.rules import check_penalty
+from semipar.results.differenced import DifferencedResults
 from semipar.results.family import FamilyResults
 from semipar.results.heckman import HeckmanResults
 from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.selection import SemiparametricSelectionResults
 from semipar.sample import Sample, SelectedSample
-from semipar.smoothers import Series, Spline, resolve
+from semipar.smoothers import Difference, Series, Spline, resolve
 from semipar.smoothers.base import Smoother
 
 _GROUP_RULES = ("auto", "plugin", "cv")
@@ -64,7 +66,8 @@ def plm(
         ``"binomial"`` is the logit. Shares and non-negative amounts are fitted by quasi-likelihood.
     smoother : str, Smoother or scikit-learn regressor
         ``"spline"``, ``"series"``, ``"lasso-series"``, ``"kernel"``, ``"kernel-ridge"``,
-        ``"lipschitz"``, ``"monotone"``, ``"convex"``, or an object from :mod:`semipar.smoothers`.
+        ``"lipschitz"``, ``"monotone"``, ``"convex"``, ``"difference"``, or an object from
+        :mod:`semipar.smoothers`.
     penalty : {"auto", "plugin", "cv", "sqrt", "zhu"}, float or None
         ``"auto"`` is none until the columns pass half the rows (a quarter with over 5 curves, and
         a twentieth with over 10), and then ``"plugin"``.
@@ -99,6 +102,8 @@ def plm(
     dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
     if selects := parsed.selection is not None:
         _check_selection(parsed, dependence, weights)
+        if isinstance(chosen, Difference):
+            raise SemiparError("Differencing is not for select(). Leave the smoother out.")
     if method is not None:
         check_choice("method", method, ("2sls", "liml"))
         if parsed.instruments is None:
@@ -123,6 +128,10 @@ def plm(
         return IVResults.of(
             design, sample, partial(fit_iv, smoother=chosen, penalty=rule, method=method)
         )
+    if isinstance(chosen, Difference) and sample.family.is_linear:
+        differencing = partial(fit_differenced, smoother=chosen, penalty=rule)
+        differenced = differencing(sample)
+        return DifferencedResults(design, differenced.outcome, differencing, differenced)
     estimator = partial(fit_plm, smoother=chosen, penalty=rule)
     if len(sample.smooths) > 1 and isinstance(chosen, Series):
         if rule == "sqrt":
@@ -251,6 +260,8 @@ def additive(
         raise SemiparError("The debiased estimator needs a penalty. Leave penalty out.")
     if debiased and (parsed.instruments or family != GAUSSIAN.name):
         raise SemiparError("The debiased estimator takes no iv() or family. Leave method out.")
+    if debiased and any(smooth.by for smooth in parsed.smooths):
+        raise SemiparError("The debiased estimator takes no by=. Leave method out.")
     if debiased and parsed.effects:
         raise parsed.effects[0].span.error(
             "The debiased estimator resmooths rows one by one, which absorbed effects would bias. "

@@ -9,6 +9,7 @@ import numpy as np
 from semipar.arrays import Array, root_of
 from semipar.covariance import Covariance
 from semipar.effects import FixedEffects
+from semipar.errors import IdentificationError
 from semipar.families import GAUSSIAN, Family
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
@@ -69,6 +70,16 @@ class Sample:
         """Whether a family's outcomes are whole numbers, and not shares or amounts."""
         return bool((self.response == np.round(self.response)).all())
 
+    def effective_rows(self, smooth: Smooth) -> float:
+        """How many independent rows the sample is worth for a curve."""
+        try:
+            return min(map(self.covariance.on(smooth.rows).effective_rows, smooth.index.T))
+        except IdentificationError:
+            raise IdentificationError(
+                f"All the rows of {smooth.label} are in one cluster, so clustered errors say "
+                "nothing about that curve. Use finer clusters, or larger levels."
+            ) from None
+
     def with_offset(self, index: Array) -> Array:
         """An index with any offset added."""
         return index if self.offset is None else index + self.offset
@@ -98,9 +109,12 @@ class Sample:
     @cached_property
     def inputs(self) -> Inputs:
         """What the terms are computed from."""
-        indexes = {key: each.index for key, each in self.smooths.items()}
+        indexes = {key: each.whole for key, each in self.smooths.items()}
         effects = self.effects.effects if self.effects else ()
-        return Inputs(self.linear.matrix, indexes, effects=effects, offset=self.offset)
+        factors = {k: s.multiplier for k, s in self.smooths.items() if s.multiplier is not None}
+        return Inputs(
+            self.linear.matrix, indexes, effects=effects, offset=self.offset, multipliers=factors
+        )
 
     @cached_property
     def root_weights(self) -> Array:
@@ -157,7 +171,7 @@ class Sample:
             linear=self.linear.on(rows),
             instruments=self.instruments
             and replace(self.instruments, columns=self.instruments.columns.on(rows)),
-            smooths={key: replace(s, index=s.index[rows]) for key, s in self.smooths.items()},
+            smooths={key: s.on(rows) for key, s in self.smooths.items()},
             weights=weights,
             offset=None if self.offset is None else self.offset[rows],
             effects=self.effects and self.effects.on(rows, weights),

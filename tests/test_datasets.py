@@ -8,7 +8,14 @@ import semipar
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("wage1", 526), ("mroz", 753), ("hprice3", 321), ("wagepan", 4360), ("card", 3010)],
+    [
+        ("wage1", 526),
+        ("mroz", 753),
+        ("hprice3", 321),
+        ("wagepan", 4360),
+        ("card", 3010),
+        ("crime1", 2725),
+    ],
 )
 def test_datasets(name, rows):
     assert isinstance(semipar.datasets.load(name), pd.DataFrame)

@@ -9,16 +9,20 @@ read <- function(name) {
 x <- read("x")
 y <- drop(read("y"))
 
-if (task %in% c("gam", "bam", "bam-logit")) {
+if (task %in% c("gam", "bam", "bam-by", "bam-logit")) {
   # The last `setting` columns get curves.
   library(mgcv)
   d <- data.frame(y, x)
   terms <- names(d)[-1]
   curved <- seq_along(terms) > length(terms) - setting
   formula <- reformulate(ifelse(curved, sprintf("s(%s)", terms), terms), "y")
+  if (task == "bam-by") {
+    d$X2 <- factor(d$X2)
+    formula <- y ~ X1 + X2 + s(X3, by = X2)
+  }
   work <- function() {
     fit <- if (task == "gam") gam(formula, data = d, method = "REML") else
-      bam(formula, if (task == "bam") gaussian() else binomial(), d, discrete = TRUE, nthreads = parallel::detectCores())
+      bam(formula, if (task == "bam-logit") binomial() else gaussian(), d, discrete = TRUE, nthreads = parallel::detectCores())
     capture.output(print(summary(fit)))
     head(fitted(fit), 1000)
   }

@@ -267,7 +267,7 @@ class DoubleSelection:
 
 def _smooth_to_rough(term: SeriesTerm, sample: Sample) -> tuple[Reduced, Array]:
     """A curve's orthonormal components and their rows. The smoothest few explain most."""
-    values = term.basis(term.smooth.index)
+    values = term.values
     rows = sample.within((values - values.mean(axis=0)).T * sample.root_weights)
     spreads, directions = np.linalg.eigh(rows @ rows.T)
     to_coef = directions / np.sqrt(spreads.clip(1e-12 * spreads[-1]))

@@ -183,7 +183,7 @@ class FixedEffects:
         def of_part(part: Block) -> tuple[list[Array], Array]:
             if not isinstance(part, np.ndarray):  # Splines are at most one.
                 sums = [dummies.sparse_sums(part) for dummies in self.dummies]
-                return sums, root_of(self.weights, self.size) ** 2 @ part
+                return sums, root_of(self.weights, self.size) ** 2 @ abs(part)
             weighted = part if self.weights is None else part * self.weights
             squares = np.einsum("i,i->", weighted, part)
             return [dummies.sums(part)[:, None] for dummies in self.dummies], squares[None]

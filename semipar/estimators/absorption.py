@@ -33,8 +33,10 @@ def without_absorbed_curves(sample: Sample, keys: Collection[str]) -> Sample:
     reasons = {}
     for key in keys if sample.effects else ():
         smooth = sample.smooths[key]
-        centred = smooth.index - smooth.index.mean(axis=0)
-        line, parabola = _absorbed(sample, np.hstack([centred, centred**2])).reshape(2, -1)
+        centred = smooth.whole - smooth.whole.mean(axis=0)
+        line, parabola = _absorbed(sample, smooth.scaled(np.hstack([centred, centred**2]))).reshape(
+            2, -1
+        )
         if (line & parabola).any():
             reasons[key] = ABSORBED
         elif line.any() and smooth.typed:

@@ -47,7 +47,7 @@ def fit_additive(
     free |= _ROWS_PER_FREE_COLUMN * np.count_nonzero(~free) <= sample.free_rows
     focused = {key: term for key, term in curves.items() if term.smooth.focus and not debiased}
     fixed = SeriesRegression.on_independent(sample, Layout(focused, np.flatnonzero(free)))
-    values, target = (t.basis(t.smooth.index) for t in curves.values()), fixed.regression.resid
+    values, target = (t.values for t in curves.values()), fixed.regression.resid
     blocks = Blocks.build(values, sample.linear.matrix, fixed.regression, sample.root_weights)
     plugin = plugin_group_lasso(blocks, target, fixed.regression.df_absorbed)
     groups, path = _by_rule(sample, blocks, target, penalty, plugin, debiased)
@@ -138,7 +138,7 @@ def _linear_lasso(
     for group in np.flatnonzero(lasso.active).tolist():
         # A block is what the unpenalised terms leave of its columns, turned; undo the turn.
         if group < len(curves):
-            columns = curves[group].basis(curves[group].smooth.index)
+            columns = curves[group].values
         else:
             columns = sample.linear.matrix[:, [group - len(curves)]]
         left = fixed.regression.residualise(

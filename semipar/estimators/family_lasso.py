@@ -42,9 +42,7 @@ def given_level(sample: Sample, series: Series, level: float) -> SolvedLasso:
             'one curve. Use penalty="plugin" or "cv".'
         )
     linear = sample.linear
-    curves = [
-        smooth.expanded(series).basis.dense(smooth.index) for smooth in sample.smooths.values()
-    ]
+    curves = [smooth.expanded(series).values for smooth in sample.smooths.values()]
     shares = np.concatenate(
         [
             np.where(linear.unpenalised, FREE_SHARE, 1.0),

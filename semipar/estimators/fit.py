@@ -78,8 +78,13 @@ class Predictor:
 
     def __call__(self, inputs: Inputs) -> Array:
         """The regression function at some rows."""
-        curves = sum(curve(inputs.indexes[key]) for key, curve in self.curves.items())
-        return self.level + self.linear_part(inputs.matrix) + curves
+        total = self.level + self.linear_part(inputs.matrix)
+        for key, curve in self.curves.items():
+            if (factor := inputs.multipliers.get(key)) is None:
+                total += curve(inputs.indexes[key])
+            elif len(rows := np.flatnonzero(factor)):
+                total[rows] += factor[rows] * curve(inputs.indexes[key][rows])
+        return total
 
 
 class Inference(CoefficientSource, Protocol):
@@ -143,7 +148,8 @@ class Fit:
         curves = {key: FittedCurve(estimate_of(s, sample.weights), s) for key, s in series.items()}
         level = coef[layout.blocks[INTERCEPT]].sum()
         for key, term in layout.curves.items():
-            level += term.centre @ coef[layout.blocks[key]] + curves[key].estimate.mean
+            if term.smooth.multiplier is None:
+                level += term.centre @ coef[layout.blocks[key]] + curves[key].estimate.mean
         estimates = {key: curve.estimate for key, curve in curves.items()}
         predictor = Predictor(float(level), estimates, layout.support, coef[layout.blocks[LINEAR]])
         if any(smooth.shape for smooth in sample.smooths.values()):

@@ -237,9 +237,7 @@ def _within_reach(regression: SeriesRegression, series: Series) -> SeriesRegress
     if not free or series.is_fixed:
         return regression
     shares = stages.explained_shares(len(stages.slopes))
-    rows = min(
-        regression.sample.covariance.effective_rows(curves[k].smooth.index[:, 0]) for k in free
-    )
+    rows = min(regression.sample.effective_rows(curves[key].smooth) for key in free)
     unmoved = np.sum(rows * shares < _CLEAR * len(stages.explained))
     for key in free:
         size = max(curves[key].size - int(unmoved) // len(free), _LEAST_FUNCTIONS)

@@ -11,7 +11,7 @@ from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve
 from semipar.inference.presmooth import MOST_ADAPTIVE, roughness_of, whitening
 from semipar.inference.resmooth import Fits, penalty_of
-from semipar.inference.series_model import SeriesModel, SeriesRegression
+from semipar.inference.series_model import Resmoothing, SeriesModel, SeriesRegression
 from semipar.smoothers.rich import TILTS, RichBasis
 
 #: So many of the smoothest directions tell what the rows are worth under the fit's covariance.
@@ -23,6 +23,8 @@ class ResmoothedCurve(FittedCurve):
     """A penalised curve, whose intervals are round a lighter fit."""
 
     lighter: SeriesCurve
+    #: The part of that one's root which is for the choice of penalty.
+    spread: Array
 
     @property
     def errors(self) -> SeriesCurve:
@@ -83,7 +85,7 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
         # Clusters, weights and unequal errors count for what they do to the smoothest directions.
         smoothest = Fits(values[part] / classical, *prior).smoothest[:_SMOOTHEST]
         noise[key] = float(np.sqrt(np.mean(row_norms(smoothest @ root[part]) ** 2)))
-        rows[key] = sample.size / max(noise[key] / classical, 1) ** 2
+        rows[key] = len(rich[key].smooth.index) / max(noise[key] / classical, 1) ** 2
         light[key] = np.zeros((rich[key].size,) * 2)
         if len(rich) > 1:
             light[key] = Fits(values[part] / noise[key], *prior).light_penalty(rows[key])
@@ -122,7 +124,11 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
             to_basis @ smoothing.lighter,
         )
     # A prediction's interval is round the estimate, so it takes in the way to the lighter fit.
-    model = SeriesModel(layout, replace(errors, root=np.column_stack([errors.root, shift])))
+    model = SeriesModel(
+        layout,
+        replace(errors, root=np.column_stack([errors.root, shift])),
+        Resmoothing(joint, errors, shift),
+    )
     resid = regression.regression.resid_at(coef[: layout.size]) / sample.root_weights
     penalised = Fit.of_series(sample, model, resid, fit.smoother, curves)
     fitted = {
@@ -130,6 +136,7 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
             penalised.curves[key].estimate,
             replace(fit.curves[key].series, rough=rough[key]),
             curve,
+            curve.estimates.root[:, errors.root.shape[1] :],
         )
         for key, curve in curves.items()
     }

@@ -110,9 +110,11 @@ def check_smoother(sample: Sample, smoother: Smoother) -> None:
             )
         if smooth.period and not smoother.is_penalised:
             raise SemiparError(f"{smooth.label} is periodic, which needs the default smoother.")
-        if not isinstance(smoother, Series) and (smooth.df or len(sample.smooths) > 1):
+        if not isinstance(smoother, Series) and (
+            smooth.df or len(sample.smooths) > 1 or smooth.multiplier is not None
+        ):
             raise SemiparError(
-                f"df= and models with several curves need a series smoother, not {smoother.name}. "
+                f"df=, by= and several curves need a series smoother, not {smoother.name}. "
                 'Use smoother="spline".'
             )
 

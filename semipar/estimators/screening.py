@@ -55,10 +55,11 @@ def screen(sample: Sample) -> Sample:
 
 def without_functions(linear: Regressors, smooths: Iterable[Smooth]) -> Regressors:
     """Leave out, or refuse, the columns that are functions of a smoothed variable."""
-    for smooth in smooths if linear.count else ():
+    for smooth in (smooth for smooth in smooths if smooth.absorbs and linear.count):
         # With several variables, the surface absorbs functions of each.
-        for values in smooth.index.T:
+        for values in smooth.whole.T:
             found = functions_of(values, linear.matrix).tolist()
+            found = [at for at in found if not linear.terms[at].carries]
             found = [at for at in found if _whole_term_follows(values, linear, at)]
             linear = linear.leave_out(dict.fromkeys(found, _absorbed_by(smooth)))
     return linear
@@ -130,7 +131,8 @@ def _screen_curves(sample: Sample) -> Sample:
     reasons: dict[str, str] = {}
     by_ranks: dict[bytes, Smooth] = {}
     smooths = list(sample.smooths.values())
-    single = [smooth for smooth in smooths if smooth.index.shape[1] == 1]
+    plain = [smooth for smooth in smooths if smooth.multiplier is None]
+    single = [smooth for smooth in plain if smooth.index.shape[1] == 1]
     for smooth in smooths:
         count = len(np.unique(smooth.index[:_GLANCE], axis=0))
         count = count if count >= _LEAST_VALUES else len(np.unique(smooth.index, axis=0))
@@ -143,7 +145,7 @@ def _screen_curves(sample: Sample) -> Sample:
             reasons[smooth.key] = (
                 f"has a variable that is constant, {smooth.variables[constant.argmax()]}"
             )
-    for smooth, surface in product(smooths, [s for s in smooths if len(s.variables) > 1]):
+    for smooth, surface in product(plain, [s for s in plain if len(s.variables) > 1]):
         if smooth.typed and set(smooth.variables) < set(surface.variables):
             raise IdentificationError(
                 f"{surface.label} already holds the effect of each variable alone, so it absorbs "

@@ -126,12 +126,11 @@ def in_curves(sample: Sample, fit: Fit) -> Separation | None:
 
 def settled_stretch(sample: Sample, key: str) -> Array | None:
     """A mask of the rows in a stretch of a curve whose outcomes are at one bound by no accident."""
-    if len(sample.smooths[key].variables) > 1:
+    smooth = sample.smooths[key]
+    if len(smooth.variables) > 1:
         return None
-    values, places, counts = np.unique(
-        sample.smooths[key].index[:, 0], return_inverse=True, return_counts=True
-    )
-    sides = sample.family.sides(sample.response)
+    values, places, counts = np.unique(smooth.index[:, 0], return_inverse=True, return_counts=True)
+    sides = sample.family.sides(sample.response[smooth.rows])
     states = np.trunc(np.bincount(places, sides) / counts)
     starts = np.flatnonzero(np.diff(states, prepend=np.nan))
     rows, shares = (
@@ -141,4 +140,8 @@ def settled_stretch(sample: Sample, key: str) -> Array | None:
     surprise = -rows * np.log(shares[states[starts].astype(int)])
     if surprise[best := surprise.argmax()] < 2 * _NO_ACCIDENT + np.log(sample.size):
         return None
-    return (places >= starts[best]) & (places < np.append(starts, len(values))[best + 1])
+    found = np.zeros(sample.size, dtype=bool)
+    found[smooth.rows] = (places >= starts[best]) & (
+        places < np.append(starts, len(values))[best + 1]
+    )
+    return found

@@ -62,7 +62,7 @@ class Design:
         plain = dict.fromkeys(self.outcome.variables, np.broadcast_to(0.0, sample.size))
         plain |= zip(sample.linear.names, sample.linear.matrix.T, strict=True)
         for smooth in sample.smooths.values():
-            plain |= zip(smooth.variables, smooth.index.T, strict=True)
+            plain |= zip(smooth.variables, smooth.whole.T, strict=True)
         plain |= {name: column.array for name, column in self.raw.items()}
         return pd.DataFrame({name: plain[name] for name in self.outcome.variables}, copy=False)
 

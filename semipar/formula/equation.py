@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from semipar.arrays import Array
 from semipar.effects import Effect
-from semipar.errors import DataError, FormulaError, IdentificationError, shown, suggestion
+from semipar.errors import FormulaError, IdentificationError, shown, suggestion
 from semipar.formula.effects import EffectTerm
 from semipar.formula.encoder import Encoder, Reading, is_plain
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame, quoted
+from semipar.formula.index import Index, check_distinct, check_new
 from semipar.formula.limits import check_size, is_large_category
 from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
 from semipar.formula.terms import Expander, Term
@@ -26,48 +26,6 @@ from semipar.terms.smooth import Smooth
 CURVE_VALUES = 10
 
 
-@dataclass(frozen=True, eq=False)
-class Index:
-    """The variables inside one ``s()``."""
-
-    factors: tuple[Factor, ...]
-    term: SmoothTerm
-    typed: bool
-
-    @property
-    def name(self) -> str:
-        """What stands inside the brackets."""
-        return ", ".join(factor.label for factor in self.factors)
-
-    @property
-    def key(self) -> str:
-        """That of its ``Smooth``."""
-        return f"s({self.name})"
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The columns that the index is computed from."""
-        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.variables))
-
-    def values(self, frame: Frame, rows: Array) -> Array:
-        """The index, a column for each factor."""
-        return self.wrapped(np.column_stack([f.numbers(frame, rows) for f in self.factors]))
-
-    def wrapped(self, values: Array) -> Array:
-        """Values within one period, if there is one. Rounding must not part equal phases."""
-        period = self.term.period
-        return np.round(values / period % 1, 12) % 1 * period if period else values
-
-    def new_values(self, frame: Frame) -> Array:
-        """The index of new rows, with NaN where a variable is missing."""
-        _check_new(frame, self.factors)
-        rows = Reading(frame, [], self.factors).complete(np.arange(len(frame)))
-        values = np.full((len(frame), len(self.factors)), np.nan)
-        if len(rows):
-            values[rows] = self.values(frame, rows)
-        return values
-
-
 class Equation:
     """Knows how to build an equation's arrays, for the fit and for new rows."""
 
@@ -76,7 +34,12 @@ class Equation:
         self._expander = Expander(frame, scope)
         self.response = self._expander.factor(formula.response)
         self.indexes = [
-            Index(tuple(self._index_factor(span, frame) for span in term.variables), term, True)
+            Index(
+                tuple(self._index_factor(span, frame) for span in term.variables),
+                term,
+                True,
+                self._expander.factor(term.by) if term.by else None,
+            )
             for term in formula.smooths
             if not _is_dot(term)
         ]
@@ -100,7 +63,7 @@ class Equation:
         terms = self._expander.expand(self._formula.linear, reserved, dotted=bool(dots))
         self.intercept = terms.pop(frozenset(), None) is not None
         self.exogenous = [term for term, _ in terms.values()]
-        self.exogenous += [index.factors for index in self.indexes if not index.term.endogenous]
+        self.exogenous += [index.all_factors for index in self.indexes if not index.term.endogenous]
         terms = {**self._endogenous, **terms}
         for dot in dots:
             taken = {*reserved, *self._expander.removed}
@@ -121,7 +84,17 @@ class Equation:
         typed_factors = {factor for term, typed in terms.values() if typed for factor in term}
         for name in _variables([f for t, _ in terms.values() for f in t if f not in typed_factors]):
             frame.check_for_dot(name)
-        absorbed = [index.factors for index in self.indexes if len(index.factors) == 1]
+        for index in self.indexes:
+            if (
+                index.by
+                and {*index.by.variables} & {*index.variables}
+                and index.by.expression is None
+            ):
+                raise index.term.span.error("by needs another variable than the curve's own.")
+            if index.by and frozenset([index.by]) not in terms:
+                terms[frozenset([index.by])] = (index.by,), False
+                self._typed.append(False)
+        absorbed = [i.factors for i in self.indexes if len(i.factors) == 1 and not i.by]
         absorbed += [(e.slope,) for e in self.effects if e.slope]
         self.encoder = Encoder([term for term, _ in terms.values()], self.intercept, absorbed)
         check_size(len(frame), sum(index.term.df or 10 for index in self.indexes), "The curves")
@@ -130,6 +103,7 @@ class Equation:
     def absorb_large_categories(self, frame: Frame, rows: Array, focus: Collection[str]) -> None:
         """Treat a ``C()`` whose dummies would be very many as ``fe()``, if it stands alone."""
         uses = Counter(factor for term in self.encoder.terms for factor in term)
+        uses.update(index.by for index in self.indexes if index.by)
         named = "\n".join(map(normalised, focus))
         for at, (factor, *others) in reversed([*enumerate(self.encoder.terms)]):
             alone = self.intercept and not others and uses[factor] == 1
@@ -149,7 +123,7 @@ class Equation:
     @property
     def special(self) -> list[Factor]:
         """The factors inside ``s()``, ``fe()`` and ``offset()``."""
-        terms = [*(i.factors for i in self.indexes), *(e.all_factors for e in self.effects)]
+        terms = [*(i.all_factors for i in self.indexes), *(e.all_factors for e in self.effects)]
         return [factor for term in terms for factor in term] + self.offsets
 
     def offset(self, frame: Frame, rows: Array) -> Array | None:
@@ -162,6 +136,7 @@ class Equation:
         """The columns that cannot be read back from the matrix and the indexes."""
         terms = [term for term in self.encoder.terms if not is_plain(term, frame)]
         factors = [f for term in terms for f in term] + self.offsets
+        factors += [index.by for index in self.indexes if index.by]
         factors += [
             f for index in self.indexes for f in index.factors if f.expression or index.term.period
         ]
@@ -194,7 +169,8 @@ class Equation:
         names, owners = self.encoder.names, self.encoder.owners
         chosen = self._focused(focus)
         endogenous = [frozenset(term) in self._endogenous for term in self.encoder.terms]
-        terms = map(_linear_term, self.encoder.terms, self._typed, endogenous)
+        carried = map(self._carried, self.encoder.terms)
+        terms = map(_linear_term, self.encoder.terms, self._typed, endogenous, carried)
         regressors = Regressors(
             matrix,
             tuple(names),
@@ -203,24 +179,27 @@ class Equation:
             np.arange(len(names)),
             self.intercept,
         )
-        smooths = {}
-        for index in self.indexes:
-            values, variables = (
-                index.values(reading.frame, rows),
-                tuple(f.label for f in index.factors),
-            )
-            if index.key in smooths:
-                raise index.term.span.error(f"The formula has {index.key} twice. Remove one.")
-            options = index.term.df, index.term.shape, index.typed, index.key in chosen[1]
-            smooths[index.key] = Smooth(
-                variables, values, *options, index.term.period, index.term.endogenous
-            )
-        return regressors, smooths
+        smooths = [s for i in self.indexes for s in i.smooths(reading.frame, rows, i in chosen[1])]
+        check_distinct(self.indexes)
+        return regressors, {smooth.key: smooth for smooth in smooths}
 
-    def _focused(self, focus: Collection[str]) -> tuple[set[int], set[str]]:
+    def _carried(self, term: Term) -> tuple[str, ...]:
+        """The ``by`` variables whose curves a term gives their heights."""
+        return tuple(
+            by.label
+            for by in (index.by for index in self.indexes if index.by)
+            if term == (by,)
+            or (
+                by.levels is not None
+                and _variables(term) == {*by.variables}
+                and all(f.levels or f.expression is None for f in term)
+            )
+        )
+
+    def _focused(self, focus: Collection[str]) -> tuple[set[int], set[Index]]:
         """The columns and the curves that ``focus`` names, by term or by coefficient."""
         columns: dict[str, set[int]] = {}
-        curves: dict[str, set[str]] = {}
+        curves: dict[str, set[Index]] = {}
         if not focus:
             return set(), set()
         for column, name in enumerate(self.encoder.names):
@@ -228,7 +207,7 @@ class Equation:
             for spelling in (name, ":".join(factor.label for factor in term)):
                 columns.setdefault(normalised(spelling), set()).add(column)
         for index in self.indexes:
-            curves[normalised(index.name)] = curves[normalised(index.key)] = {index.key}
+            curves[normalised(index.name)] = curves[normalised(f"s({index.name})")] = {index}
         exact = {name: {column} for column, name in enumerate(self.encoder.names)}
         for name in focus:
             if normalised(name) not in columns and normalised(name) not in curves:
@@ -248,7 +227,7 @@ class Equation:
 
     def new_reading(self, frame: Frame) -> Reading:
         """Load new rows, which must have every column: the caller's scope is not searched."""
-        _check_new(frame, self.factors)
+        check_new(frame, self.factors)
         return self.read(frame, with_response=False)
 
     def moved(self, frame: Frame, fitted: Regressors, effects: tuple[Effect, ...]) -> Inputs:
@@ -260,7 +239,11 @@ class Equation:
         self, reading: Reading, rows: Array, fitted: Regressors, effects: tuple[Effect, ...] = ()
     ) -> Inputs:
         """The columns that a fit kept, and the indexes, of new rows."""
-        indexes = {index.key: index.values(reading.frame, rows) for index in self.indexes}
+        indexes: dict[str, Array] = {}
+        multipliers: dict[str, Array] = {}
+        for index in self.indexes:
+            indexes |= dict.fromkeys(index.levels, index.values(reading.frame, rows))
+            multipliers |= index.multipliers(reading.frame, rows)
         matrix = self.encoder.matrix(reading, rows)
         effects = effects or tuple(term.on_new(reading.frame, rows) for term in self.effects)
         for name, alias in fitted.aliases.items():
@@ -275,6 +258,7 @@ class Equation:
             indexes,
             effects=effects,
             offset=self.offset(reading.frame, rows),
+            multipliers=multipliers,
         )
 
     def _index_factor(self, span: Span, frame: Frame) -> Factor:
@@ -290,18 +274,12 @@ def normalised(name: str) -> str:
     return "".join(name.replace("^", "**").replace('"', "'").replace("`", "").split())
 
 
-def _linear_term(term: Term, typed: bool, endogenous: bool) -> LinearTerm:
+def _linear_term(term: Term, typed: bool, endogenous: bool, carries: tuple[str, ...]) -> LinearTerm:
     levels = tuple(len(factor.levels or ()) for factor in term)
     bases = tuple(f"{factor.label}[{factor.base}]" for factor in term if factor.base is not None)
-    return LinearTerm(tuple(factor.label for factor in term), levels, typed, bases, endogenous)
-
-
-def _check_new(frame: Frame, factors: Sequence[Factor]) -> None:
-    for factor in factors:
-        for name in factor.variables:
-            if name not in frame:
-                raise DataError(f"The new data cannot be used. {frame.absent(name)}")
-        factor.check_row_wise()
+    return LinearTerm(
+        tuple(factor.label for factor in term), levels, typed, bases, endogenous, carries=carries
+    )
 
 
 def _variables(factors: Sequence[Factor] | Term) -> set[str]:

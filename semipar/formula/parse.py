@@ -105,6 +105,7 @@ class SmoothTerm:
     df: int | None
     shape: tuple[str, ...]
     period: float | None
+    by: Span | None = None
     endogenous: bool = False
 
 
@@ -228,6 +229,8 @@ def _instrumented(
     special = any(f.effects or f.selection or f.instruments or f.offsets for f in (left, right))
     if left.has_dot or special:
         raise call.error("iv() takes named terms on its left, and no fe(), offset() or select().")
+    if any(curve.by for curve in left.smooths):
+        raise call.error("An endogenous curve takes no by. Fit each level's rows on their own.")
     if right.smooths:
         raise right.smooths[0].span.error(
             "An instrument takes no s(). For an endogenous curve, a bare number gets a spline by "
@@ -295,12 +298,12 @@ def _smooth(call: Span, inside: Span) -> SmoothTerm:
             raise call.error("s() lacks a variable here. Write it as s(g) or s(g, df=6).")
         if keyword is None:
             variables.append(argument)
-        elif keyword[1] in ("df", "shape", "period") and keyword[1] not in options:
+        elif keyword[1] in ("df", "shape", "period", "by") and keyword[1] not in options:
             options[keyword[1]] = argument.part(argument.start + keyword.end(), argument.stop)
         else:
             route = " For mgcv's k=, write df= with one less." * (keyword[1] == "k")
             raise argument.error(
-                f"The options of s() are df=, shape= and period=, once each.{route}"
+                f"The options of s() are df=, shape=, period= and by=, once each.{route}"
             )
     if not variables:
         raise call.error("s() needs a variable, as in s(g, df=6).")
@@ -311,7 +314,10 @@ def _smooth(call: Span, inside: Span) -> SmoothTerm:
     period = _period(options["period"]) if "period" in options else None
     if period and (shape or len(variables) > 1):
         raise call.error("A periodic curve has one variable, and no shape.")
-    return SmoothTerm(call, tuple(variables), df, shape, period)
+    if "by" in options and (not options["by"].text or variables[0].text[:1] == "."):
+        raise call.error("by needs a named variable on each side, as in s(exper, by=sex).")
+    by = _single_term(options["by"], "by") if "by" in options else None
+    return SmoothTerm(call, tuple(variables), df, shape, period, by)
 
 
 def _period(span: Span) -> float:

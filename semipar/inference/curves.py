@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import combinations_with_replacement
 from math import ceil
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import special
 from semipar.arrays import Array, ratio, row_norms
 from semipar.covariance.estimates import Estimates, Test, critical_value
 from semipar.passes import row_wise
-from semipar.smoothers.bases import Expansion, slope, thinned
+from semipar.smoothers.bases import Expansion, thinned
 from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import orthonormal_rows
 from semipar.terms.smooth import SeriesTerm
@@ -19,6 +20,8 @@ from semipar.terms.smooth import SeriesTerm
 #: From a curve and some points, to the weights on its coefficients of a quantity at each.
 Weights = Callable[["SeriesCurve", Array], Array]
 
+#: The degree of the polynomial that each hypothesis allows.
+NULLS = {"zero": -1, "constant": 0, "linear": 1, "quadratic": 2}
 _BAND_DRAWS = 10_000
 _LANDMARKS = 1000
 _FEW_DF = 6
@@ -61,15 +64,16 @@ class SeriesCurve:
         """Points of the sample that stand for all of it: its quantiles."""
         if self.index.shape[1] == 1:
             return thinned(np.sort(self.index, axis=0), _LANDMARKS)
-        return thinned(self.index[np.lexsort(self.index.T)], _LANDMARKS)
+        return self.index[self.landmark_rows]
+
+    @property
+    def landmark_rows(self) -> Array:
+        """Their rows."""
+        return thinned(np.lexsort(self.index.T), _LANDMARKS)
 
     def values(self, index: Array) -> Array:
         """The weights on the coefficients that give the curve at some points."""
         return self.term.centred(index)
-
-    def slopes(self, index: Array) -> Array:
-        """Those that give its slope."""
-        return slope(self.term.basis.dense, index, *self.term.smooth.span)
 
     def interval(self, index: Array, alpha: float, weights: Weights = values) -> tuple[Array, ...]:
         """The standard error of a quantity at some points, and its interval less the estimate."""
@@ -111,50 +115,63 @@ class SeriesCurve:
         beyond = alpha / len(points) if alpha * _BAND_DRAWS < 20 else 0.0
         return beyond or min(2 * special.ndtr(-np.quantile(largest, 1 - alpha)), alpha)
 
-    def test(self, hypothesis: str) -> Test:
-        """Test that the curve is zero, or linear, by its inner products with some test functions.
+    @property
+    def probe_count(self) -> int:
+        """The usual number of test functions."""
+        return ceil(_PROBE_SHARE * min(self.term.size, self.term.smooth.usual_size))
 
-        The outcome must not choose how many, or tests over-reject. Few clusters may; and a rough
-        curve gets a second test, with many, at a tenth of the level.
+    def test(self, null: str | Array) -> Test:
+        """Test the curve's inner products with some test functions that the null makes zero.
+
+        ``null`` is one of ``NULLS``, or the columns that span it beside a constant, at the
+        landmarks. The outcome must not choose how many functions, or tests over-reject. Few
+        clusters may; and a rough curve gets a second test, with many, at a tenth of the level.
         """
         size, usual = self.term.size, self.term.smooth.usual_size
-        count = (
-            None
-            if size <= (usual if self.estimates.influence is None else 3)
-            else ceil(_PROBE_SHARE * min(size, usual))
-        )
-        test = self._test(hypothesis, count)
+        least = len(self._null(null)) + 1
+        whole = len(self._at_landmarks[1]) - 1 <= (usual if self.estimates.influence is None else 3)
+        count = None if whole else max(self.probe_count, least * (least > 3))
+        test = self._test(null, count)
         for fewer in range(count or size, 1, -1):
             if not np.isnan(test.pvalue):
                 break
-            test = self._test(hypothesis, fewer - 1)
-        if (
-            self.rough
-            and (second := self._test(hypothesis, ceil(_PROBE_SHARE * size))).pvalue * _SECOND_TEST
-            < test.pvalue
-        ):
+            test = self._test(null, fewer - 1)
+        second = self._test(null, ceil(_PROBE_SHARE * size)) if self.rough else test
+        if second.pvalue * _SECOND_TEST < test.pvalue:
             return replace(second, pvalue=second.pvalue * _SECOND_TEST)
         return test
 
-    def _test(self, hypothesis: str, count: int | None) -> Test:
-        points, (values, span) = self.landmarks, self._at_landmarks
-        null = np.vstack([np.ones(len(points)), (points - points.mean(axis=0)).T])
-        null = orthonormal_rows(null[:1] if hypothesis == "zero" else null)
-        probes = orthonormal_rows(
-            np.vstack([null[0], (values if count is None else self._probes(points, count)).T])
-        )
-        # Keep the probes that every curve of the null hypothesis is orthogonal to.
-        probes = np.linalg.svd(probes @ null.T)[0][:, len(null) :].T @ probes
+    def contrasts(self, null: str | Array, count: int | None) -> Array:
+        """The weights on the coefficients, for so many test functions or for the basis' own."""
+        points, (values, span), spanned = self.landmarks, self._at_landmarks, self._null(null)
+        own = values if count is None else self._probes(points, count)
+        probes = orthonormal_rows(np.vstack([np.ones(len(points)), own.T]))
+        if len(spanned):  # Keep the probes that every curve of the null is orthogonal to.
+            probes = np.linalg.svd(probes @ spanned.T)[0][:, len(spanned) :].T @ probes
         # Where the rows crowd on few values, there are more probes than the basis can answer.
         turn, cosines, _ = np.linalg.svd(probes @ span.T, full_matrices=False)
-        contrasts = turn[:, cosines > 0.01].T @ probes @ values
-        if not len(contrasts):
+        return turn[:, cosines > 0.01].T @ probes @ values
+
+    def _test(self, null: str | Array, count: int | None) -> Test:
+        if not len(contrasts := self.contrasts(null, count)):
             return Test.unavailable(0)
         return self.estimates.combine(contrasts).test(exact=False)
 
+    def _null(self, null: str | Array) -> Array:
+        """Orthonormal rows that span the null's curves at the landmarks."""
+        centred, constant = (
+            (self.landmarks - self.landmarks.mean(axis=0)).T,
+            np.ones(len(self.landmarks)),
+        )
+        if not isinstance(null, str):
+            return orthonormal_rows(np.vstack([constant, (null - null.mean(axis=0)).T]))
+        powers = (combinations_with_replacement(centred, power) for power in range(NULLS[null] + 1))
+        rows = [reduce(np.multiply, factors, constant) for own in powers for factors in own]
+        return orthonormal_rows(np.reshape(rows, (-1, len(constant))))
+
     @cached_property
     def _at_landmarks(self) -> tuple[Array, Array]:
-        """For both tests: the basis there, and orthonormal rows that span it and a constant."""
+        """For all tests: the basis there, and orthonormal rows that span it and a constant."""
         values = self.term.basis.dense(self.landmarks)
         return values, orthonormal_rows(np.vstack([np.ones(len(values)), values.T]))
 

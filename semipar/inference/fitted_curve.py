@@ -27,16 +27,23 @@ class CurveEstimate:
         smooth, function, edf, tuning = self.smooth, self.uncentred, self.edf, self.tuning
         if smooth.shape:
             values = function(smooth.index).ravel()
-            function, dimension = impose_shape(smooth.index, values, weights, smooth.shape, basis)
+            function, dimension = impose_shape(
+                smooth.index, values, smooth.own_weights(weights), smooth.shape, basis
+            )
             edf, tuning = min(edf, dimension - 1.0), f"{tuning}; {' and '.join(smooth.shape)}"
-        return CurveEstimate(smooth, function, edf, tuning, float(function(smooth.index).mean()))
+        mean = float(function(smooth.index).mean()) if smooth.multiplier is None else 0.0
+        return CurveEstimate(smooth, function, edf, tuning, mean)
+
+    def smooth_part(self, index: Array) -> Array:
+        """The curve without the lines across gaps, whose corners would spoil a slope."""
+        return self.uncentred(index).ravel() - self.mean
 
     def __call__(self, index: Array) -> Array:
         """The curve at an index. Across a wide gap in the data it is a straight line."""
-        values = self.uncentred(index).ravel() - self.mean
+        values = self.smooth_part(index)
         for ends in self.smooth.gaps:
             inside = (index[:, 0] > ends[0]) & (index[:, 0] < ends[1])
-            at_ends = self.uncentred(ends[:, None]).ravel() - self.mean
+            at_ends = self.smooth_part(ends[:, None])
             values[inside] = np.interp(index[inside, 0], ends, at_ends)
         return values
 

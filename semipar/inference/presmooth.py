@@ -34,22 +34,22 @@ MOST_ADAPTIVE = 8
 
 def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
     """A curve on a rich basis, as far as the rows afford it, and no smaller than it was."""
-    rows = _effective_rows(sample, term.smooth)
-    size = min(_wanted_size(sample, term.smooth, rows), most)
+    rows = sample.effective_rows(term.smooth)
+    size = min(_wanted_size(term.smooth, rows), most)
     return _on_size(term.smooth, max(size, min(term.size, rows / _ROWS_FOR_ALL)))
 
 
-def _wanted_size(sample: Sample, smooth: Smooth, rows: float) -> float:
+def _wanted_size(smooth: Smooth, rows: float) -> float:
     if smooth.endogenous:  # Instruments identify few functions; more would only bias those.
         return 0.0
-    size = 10 * min(sample.size, _RICHEST_AT) ** 0.2
+    size = 10 * min(len(smooth.index), _RICHEST_AT) ** 0.2
     if len(smooth.variables) > 1:
         size = _SURFACE
-    elif sample.size > _RICHEST_AT:
-        size = max(size * np.sqrt(_RICHEST_AT / sample.size), _ENOUGH)
+    elif len(smooth.index) > _RICHEST_AT:
+        size = max(size * np.sqrt(_RICHEST_AT / len(smooth.index)), _ENOUGH)
     if smooth.distinct <= min(rows / _ROWS_PER_VALUE, _LARGEST):
         size = smooth.distinct
-    return min(size, rows / _ROWS_PER_FUNCTION)
+    return min(size, rows / _ROWS_PER_FUNCTION, smooth.richest)
 
 
 def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRegression:
@@ -86,10 +86,6 @@ def whitening(regression: SeriesRegression, key: str) -> Array:
     return np.linalg.inv(np.transpose(np.linalg.qr(loading.T, mode="r")))
 
 
-def _effective_rows(sample: Sample, smooth: Smooth) -> float:
-    return min(map(sample.covariance.effective_rows, smooth.index.T))
-
-
 def _on_size(smooth: Smooth, size: float) -> SeriesTerm:
     size = max(int(size), 2 + len(smooth.variables))
     return SeriesTerm(smooth, rich_basis(smooth.index, size, smooth.period))
@@ -102,7 +98,7 @@ def _grown(regression: SeriesRegression, key: str, most: float) -> SeriesTerm | 
     df = Fits(score, whiten, roughness_of(term), 1).df
     if df <= _CROWDED * term.size:
         return None
-    most = min(most, _effective_rows(regression.sample, term.smooth) / _ROWS_FOR_ALL)
+    most = min(most, regression.sample.effective_rows(term.smooth) / _ROWS_FOR_ALL)
     grown = _on_size(term.smooth, min(df / _ROOMY, most, _LARGEST * len(term.smooth.variables)))
     return grown if grown.size > 1.2 * term.size else None
 
@@ -113,8 +109,9 @@ def _beyond_clusters(regression: SeriesRegression, key: str, most: float) -> Ser
     A basis that only follows the clusters' own effects explains nothing within them.
     """
     sample, term = regression.sample, regression.layout.curves[key]
-    size = min(_wanted_size(sample, term.smooth, sample.size), most, term.smooth.distinct / 2)
-    if size <= 1.2 * term.size or _effective_rows(sample, term.smooth) == sample.size:
+    rows = len(term.smooth.index)
+    size = min(_wanted_size(term.smooth, rows), most, term.smooth.distinct / 2)
+    if size <= 1.2 * term.size or sample.effective_rows(term.smooth) == rows:
         return regression
     larger = _refitted(regression, [_on_size(term.smooth, size)])
     if larger is None:

@@ -1,6 +1,7 @@
 """Least squares on series for the curves and on some of the linear columns."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +22,22 @@ from semipar.terms.layout import LINEAR, Layout
 _ROWS_FOR_NOISE = 3
 
 
+class Resmoothing(NamedTuple):
+    """A penalised model's coefficients before the penalty, and those of its intervals."""
+
+    unpenalised: Estimates
+    #: The estimates with the lighter fit's covariance, and the way from them to that fit.
+    lighter: Estimates
+    shift: Array
+
+
 @dataclass(frozen=True, eq=False)
 class SeriesModel:
     """A layout's coefficients, followed by any others that were estimated with them."""
 
     layout: Layout
     estimates: Estimates
+    resmoothing: Resmoothing | None = None
 
     def curve(self, key: str) -> SeriesCurve:
         """One of the curves."""
@@ -85,13 +96,12 @@ class SeriesRegression:
         for key in curves if keys is None else keys:
             if spare > 0:
                 term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
-                rows = min(map(sample.covariance.effective_rows, term.smooth.index.T))
-                most = max(int(rows / 4), 1)
+                most = max(int(sample.effective_rows(term.smooth) / 4), 1)
                 basis = term.smooth.grown_basis(
                     series,
                     term.basis,
-                    target,
-                    sample.weights,
+                    term.smooth.own_values(target),
+                    term.smooth.own_weights(sample.weights),
                     undersmoothing,
                     min(term.size + spare, most),
                 )
@@ -127,5 +137,5 @@ class SeriesRegression:
         """The layout, with its curves centred, and the estimates that some equations give."""
         curves = self.layout.curves.items()
         share = np.full(self.sample.size, 1 / self.sample.size)
-        centred = {key: replace(term, centre=share @ self.values[key]) for key, term in curves}
+        centred = {key: term.fitted(self.values[key], share) for key, term in curves}
         return SeriesModel(replace(self.layout, curves=centred), equations.estimates())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy import special
 
 from semipar.arrays import Array
 from semipar.errors import SemiparError
+from semipar.report.table import Math
 
 #: More points than this are thinned: they would only blot the picture.
 _MOST_POINTS = 3000
@@ -58,11 +59,20 @@ def _label(ax: Any, x: str, y: str) -> Any:
 def _legend(ax: Any, handles: Sequence[Any] | None = None, labels: Sequence[str] = ()) -> None:
     given = () if handles is None else (handles, labels)
     for text in ax.legend(*given, fontsize="small", **_ABOVE).get_texts():
-        text.set_parse_math(False)
+        text.set_parse_math(isinstance(text.get_text(), Math))
 
 
 def _few(values: Array) -> Array:
     return values[:: ceil(len(values) / _MOST_POINTS)]
+
+
+class Style(NamedTuple):
+    """How a curve is drawn, and the data that set its scale."""
+
+    color: Any
+    label: str | None
+    data: Array
+    rug: bool
 
 
 def curve(
@@ -70,30 +80,39 @@ def curve(
     names: tuple[str, str],
     points: Array,
     estimate: Array,
-    bands: Mapping[str, tuple[Array, Array]],
-    data: Array,
-    rug: bool,
-    partial_residuals: Array | None,
+    bands: Mapping[str, tuple[Array, ...]],
+    style: Style,
+    scatter: tuple[Array, Array] | None,
 ) -> Any:
-    """A curve with its bands, widest first."""
-    if partial_residuals is not None:
-        ax.scatter(_few(data), _few(partial_residuals), s=6, color="0.6", alpha=0.5, linewidths=0)
-    ax.plot(points, estimate, color="C0")
+    """A curve with its bands, widest first; if it has a label, with the last alone."""
+    earlier = ax.get_ylabel()
+    color = ax.plot(points, estimate, color=style.color, label=style.label)[0].get_color()
+    data, grey = style.data, color if style.label else "0.4"
+    if scatter is not None:
+        size, shade = (18, 0.9) if len(scatter[0]) < len(data) else (6, 0.35)
+        ax.scatter(*map(_few, scatter), s=size, color=grey, alpha=shade, linewidths=0)
     # Bands flare where the data run out. Only their middle sets the scale, or it would be flat.
     middle = (points >= np.quantile(data, 0.03)) & (points <= np.quantile(data, 0.97))
-    for (label, band), shade in zip(bands.items(), (0.15, 0.3), strict=False):
+    for label, band in list(bands.items())[-1 if style.label else 0 :]:
         limits, middle = ax.dataLim.frozen(), middle & np.isfinite(band[0])
-        ax.fill_between(points, *band, color="C0", alpha=shade, linewidth=0, label=label)
+        shade = 0.3 if "pointwise" in label and not style.label else 0.15
+        label = "_" if style.label else label
+        ax.fill_between(points, *band, color=color, alpha=shade, linewidth=0, label=label)
         ax.dataLim.set(limits)
         ax.update_datalim(
             np.column_stack([np.tile(points[middle], 2), np.ravel(np.array(band)[:, middle])])
         )
     ax.margins(y=0.15)
-    if rug:
+    if style.rug:
         ticks = _few(data)
-        ax.plot(ticks, 0 * ticks, "|", color="0.3", alpha=0.4, transform=ax.get_xaxis_transform())
-    _legend(ax)
-    return _label(ax, *names)
+        ax.plot(ticks, 0 * ticks, "|", color=grey, alpha=0.4, transform=ax.get_xaxis_transform())
+    if bands or style.label:
+        _legend(ax)
+    # Curves that share the axes have only the start of their names in common.
+    shared = earlier.rpartition(":")[0] or earlier
+    return _label(
+        ax, names[0], shared if earlier and names[1].startswith(f"{shared}:") else names[1]
+    )
 
 
 def surface(ax: Any, names: Sequence[str], index: Array, function: Callable[[Array], Array]) -> Any:
@@ -129,7 +148,9 @@ def coefficients(ax: Any, models: Mapping[str, pd.DataFrame], level: float) -> A
         ax.hlines(heights, table["lower"], table["upper"], color=f"C{at}")
         handles += ax.plot(table["estimate"], heights, "o", color=f"C{at}", markersize=4)
     ax.axvline(0, color="0.6", linewidth=0.8)
-    ax.set_yticks(range(len(terms)), terms, **_TEXT)
+    ax.set_yticks(range(len(terms)), terms)
+    for text, term in zip(ax.get_yticklabels(), terms, strict=True):
+        text.set_parse_math(isinstance(term, Math))
     ax.set_ylim(max(len(terms), 1) - 0.5, -0.5)
     if len(models) > 1:
         _legend(ax, handles, list(models))

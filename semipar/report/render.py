@@ -1,4 +1,4 @@
-"""Tables as text, HTML, LaTeX and Markdown. Every cell is text, and is escaped as such."""
+"""Tables as text, HTML, LaTeX and Markdown. Every cell but a ``Math`` is escaped as text."""
 
 import html
 import re
@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from semipar.report.table import Table
+from semipar.report.table import Math, Table
 
 WIDTH = 80
 _LEAST_NAME_WIDTH = 10
 
+_NUMBER = re.compile(r"(\(?[-<]?\d+)(\.\d+)?(?:e([-+]\d+))?(\)?)(\**)")
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"{{{char}}}" for char in "[]*"}  # They would be read as part of a row's end.
@@ -169,27 +170,48 @@ def _html(table: Table) -> Iterator[str]:
 
 
 def _tex(text: str) -> str:
+    if isinstance(text, Math):
+        pieces = re.split(r"(\$[^$]+\$)", text)
+        return "".join(piece if at % 2 else _tex("".join(piece)) for at, piece in enumerate(pieces))
     return _plain(text).translate(_LATEX).replace("--", "-{}-")
 
 
+def _aligned(cell: str, is_number: bool) -> str:
+    """A cell as two columns that meet at the decimal point; any other text is centred on both."""
+    if not is_number or not (parts := _NUMBER.fullmatch(cell)):
+        return (
+            rf"\multicolumn{{2}}{{c}}{{{re.sub(r'^-(?=[0-9])', '$-$', _tex(cell))}}}"
+            if cell
+            else "&"
+        )
+    whole, fraction, exponent, closing, stars = parts.groups()
+    whole = whole.replace("-", "$-$").replace("<", "$<$")
+    power = rf"$\times 10^{{{int(exponent)}}}$" if exponent else ""
+    return f"{whole}&{fraction or ''}{power}{closing}" + f"$^{{{stars}}}$" * bool(stars)
+
+
 def _latex(table: Table) -> Iterator[str]:
-    def line(row: Sequence[str]) -> str:
-        cells = [re.sub(r"^-(?=[\d.])", "$-$", _tex(cell)) for cell in row[1:]]
-        # A formula typed without blanks must still break.
-        cells = cells if table.header else [cell.replace("+", r"+\allowbreak{}") for cell in cells]
+    def line(row: Sequence[str], has_numbers: bool = False) -> str:
+        if table.header:
+            cells = [_aligned(cell, has_numbers) for cell in row[1:]]
+        else:  # A formula typed without blanks must still break.
+            cells = [re.sub(r"^-(?=[\d.])", "$-$", _tex(cell)) for cell in row[1:]]
+            cells = [cell.replace("+", r"+\allowbreak{}") for cell in cells]
         return " & ".join([_tex(row[0]), *cells]) + r" \\"
 
     if table.title:
         yield rf"\noindent\textbf{{{_tex(table.title)}}}\par\nopagebreak\smallskip"
     if table.rows:
-        columns = "l" + "r" * (len(table.header) - 1) if table.header else r"lp{0.7\linewidth}"
+        columns = "l" + "r@{}l" * (len(table.header) - 1) if table.header else r"lp{0.7\linewidth}"
         tight = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (len(table.header) > 6)
         yield rf"\noindent{{{tight}\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
         yield r"\toprule"
         if table.header:
             yield from (line(table.header), r"\midrule")
         for at, row in enumerate(table.rows):
-            yield from [r"\midrule"] * (at in table.rules) + [line(row)]
+            yield from [r"\midrule"] * (at in table.rules) + [
+                line(row, at < min(table.rules, default=at + 1))
+            ]
         yield from (r"\bottomrule", r"\end{tabular}}")
     for note in table.notes:
         yield rf"\par\noindent{{\footnotesize {_tex(note)}\par}}"

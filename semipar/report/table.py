@@ -5,6 +5,18 @@ from dataclasses import dataclass
 from math import isfinite
 
 
+class Math(str):
+    """A label in which what stands between dollar signs is mathematics, in LaTeX and in plots.
+
+    Examples
+    --------
+    >>> semipar.compare(models, labels={"I(exper^2)": semipar.Math("Experience$^2$")})
+    """
+
+    def __str__(self) -> str:
+        return self
+
+
 @dataclass(frozen=True)
 class Table:
     """Rows of text. With a header, the columns after the first hold numbers; without, facts."""

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.errors import SemiparError, check_count, shown, suggestion
+from semipar.errors import SemiparError, check_choice, check_count, shown, suggestion
 from semipar.formula.equation import normalised
 from semipar.report import plots
 from semipar.report.render import Summary
-from semipar.report.table import Table, number
+from semipar.report.table import Math, Table, number
 from semipar.results.coefficients import Coefficients, check_alpha
 from semipar.results.regression import Results
 
 _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
+_STATS = {"llf": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
 _LEVEL = re.compile(r"\[[^\]]*\]")
 #: What the colons of an interaction join.
 _FACTOR = re.compile(r"(?:\[[^\]]*\]|\([^()]*\)|[^:])+")
@@ -26,7 +27,9 @@ def compare(
     models: Mapping[str, Any] | Sequence[Any],
     *,
     terms: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
+    stats: Sequence[str] = (),
     stars: bool = False,
     digits: int = 4,
 ) -> Summary:
@@ -40,8 +43,12 @@ def compare(
     terms : list of str, optional
         The rows, in order; a category's name stands for all its levels. By default
         every coefficient that some model's summary shows.
+    drop : list of str
+        Terms or coefficients to leave out.
     labels : dict, optional
-        New names for terms.
+        New names for terms. They are text, unless they are :class:`Math`.
+    stats : list of {"llf", "aic", "bic"}
+        Further rows, for the models that have a likelihood.
     stars : bool
         Mark p-values under 0.1, 0.05 and 0.01.
     digits : int
@@ -56,7 +63,7 @@ def compare(
     if not isinstance(stars, bool):
         raise SemiparError("stars is True or False; they mark p-values under 0.1, 0.05 and 0.01.")
     models = _named(models)
-    names, found = _collect(models, terms, labels, 0.05)
+    names, found = _collect(models, terms, labels, 0.05, drop)
     rows = []
     for name in names:
         cells = [table.loc[name] if name in table.index else None for table in found.values()]
@@ -66,7 +73,10 @@ def compare(
         rows.append(
             ["", *("" if cell is None else f"({number(cell.se, digits)})" for cell in cells)]
         )
-    facts = [_facts(model, digits) for model in models.values()]
+    stats = [stats] if isinstance(stats, str) else stats
+    for name in stats:
+        check_choice("stats", name, _STATS)
+    facts = [_facts(model, digits) | _stats(model, stats) for model in models.values()]
     order = (
         "Family",
         "Curves",
@@ -82,6 +92,8 @@ def compare(
         "R-squared",
         "Within R-squared",
         "Pseudo R-squared",
+        *_STATS.values(),
+        "Weights",
         "Std errors",
     )
     below = [[label, *(fact.get(label, "") for fact in facts)] for label in order]
@@ -142,6 +154,7 @@ def _collect(
     terms: Sequence[str] | None,
     labels: Mapping[str, str] | None,
     alpha: float,
+    drop: Sequence[str] = (),
 ) -> tuple[list[str], dict[str, pd.DataFrame]]:
     """The rows' labels, and each model's table on those that it has."""
     owned = {name: _by_key(terms_of(model)) for name, model in models.items()}
@@ -153,18 +166,22 @@ def _collect(
         keys = _keys_of(term, known)
         for key in keys:
             levels = re.findall(r"\[(?:T\.)?([^\]]*)\]", known[key])
-            renamed[key] = f"{label}: {', '.join(levels)}" if len(keys) > 1 else str(label)
+            text = f"{label}: {', '.join(levels)}" if len(keys) > 1 else str(label)
+            renamed[key] = Math(text) if isinstance(label, Math) else text
     keys = [
         key for t in ([terms] if isinstance(terms, str) else terms) for key in _keys_of(t, known)
     ]
-    rows = {key: renamed.get(key, known[key]) for key in keys}
+    dropped = {
+        key for t in ([drop] if isinstance(drop, str) else drop) for key in _keys_of(t, known)
+    }
+    rows = {key: renamed.get(key, known[key]) for key in keys if key not in dropped}
     if len(set(rows.values())) < len(rows):
         raise SemiparError("labels gives two terms the same name. Make the names differ.")
     found = {}
     for name, model in models.items():
         keys = [key for key in rows if key in owned[name]]
         table = tidy_of(model, [owned[name][key] for key in keys], alpha)
-        found[name] = table.set_axis([rows[key] for key in keys])
+        found[name] = table.set_axis(pd.Index([rows[key] for key in keys], dtype=object))
     return list(rows.values()), found
 
 
@@ -221,6 +238,11 @@ def tidy_of(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:
 def _estimate(cell: pd.Series, digits: int, stars: bool) -> str:
     marks = next((marks for level, marks in _STARS if stars and cell.pvalue < level), "")
     return number(cell.estimate, digits) + marks
+
+
+def _stats(model: Any, wanted: Sequence[str]) -> dict[str, str]:
+    found = {} if isinstance(model, pd.DataFrame) else {n: getattr(model, n, None) for n in wanted}
+    return {_STATS[name]: f"{value:,.2f}" for name, value in found.items() if value is not None}
 
 
 def _facts(model: Any, digits: int) -> dict[str, str]:

@@ -122,6 +122,10 @@ class FamilyResults(LassoResults):
         return self._family_fit.given
 
     @property
+    def _weights(self) -> Any:
+        return self._input.all_weights
+
+    @property
     def _least_squares(self) -> None:
         return None
 
@@ -164,7 +168,7 @@ class FamilyResults(LassoResults):
         rows = ((s, settled_stretch(self._input, s.key)) for s in self._shown_curves)
         return [
             f"The outcome is the same in all {own.sum():,} rows with {smooth.name} from "
-            f"{number(smooth.index[own].min())} to {number(smooth.index[own].max())}. There only "
+            f"{number(smooth.whole[own].min())} to {number(smooth.whole[own].max())}. There only "
             f"its smoothness keeps {smooth.label} finite: do not read its size or its interval."
             for smooth, own in rows
             if own is not None

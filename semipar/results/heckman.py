@@ -64,7 +64,9 @@ class HeckmanResults(SelectionResults):
         )
 
     def _facts(self, digits: int) -> dict[str, str]:
-        return super()._facts(digits) | {"Selection": "normal", "rho": number(self.rho, digits)}
+        error = f" ({number(self.maxima[0].rho_se, digits)})" if self._both.maxima else ""
+        rho = number(self.rho, digits) + error
+        return super()._facts(digits) | {"Selection": "normal", "rho": rho}
 
     def _inside(self, inputs: Inputs) -> Array:
         return np.ones(len(inputs.matrix), dtype=bool)  # The Mills ratio is known everywhere.

@@ -21,7 +21,13 @@ def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> p
     """The effects of the variables in the terms that the fit reports."""
     linear, equation = fit.sample.linear, design.outcome
     columns = [at for at in fit.predictor.support if linear.names[at] in fit.names]
-    curved = {name for i in equation.indexes if i.key in fit.curves for name in i.variables}
+    curved = {
+        name
+        for i in equation.indexes
+        if i.levels.keys() & fit.curves
+        for f in i.all_factors
+        for name in f.variables
+    }
     straight = set().union(*map(equation.column_variables, linear.origins[columns])) - curved
     absorbed = {name for term in equation.effects for f in term.all_factors for name in f.variables}
     fit = fit.valid_for(*fit.curves, *(linear.names[at] for at in columns))
@@ -54,6 +60,10 @@ class _Mover:
         self.data, self._shares = design.variables(sample), weights / weights.sum()
         #: The fit's own model differs from it only by shapes, which stay imposed.
         self._differs = model is not fit.joint
+        self._entangled = {
+            *design.raw,
+            *(name for i in design.outcome.indexes for name in i.variables),
+        }
         self._start = self._at(sample.inputs)
         #: How the effects move against each coefficient; without a link that cancels.
         self._absorbed = None
@@ -64,7 +74,7 @@ class _Mover:
     def __call__(self, variable: str, values: Any, per: Any) -> Array:
         sample, layout, shares = self._fit.sample, self._layout, self._shares / per
         column = sample.linear.positions.get(variable)
-        if column is not None and variable not in self._design.raw:  # Only one column moves.
+        if column is not None and variable not in self._entangled:  # Only one column moves.
             at = layout.blocks[LINEAR].start + np.flatnonzero(layout.support == column)
             change, (columns, index, gap) = values - sample.linear.matrix[:, column], self._start
             found, slopes = self._mean(columns, index + self._coef[at].sum() * change, gap, shares)

@@ -3,35 +3,40 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array, weighted_mean
-from semipar.covariance.estimates import Estimates
-from semipar.errors import IdentificationError, SemiparError, listing, shown, suggestion
+from semipar.covariance.estimates import Estimates, Test
+from semipar.errors import IdentificationError, SemiparError, shown
 from semipar.estimators.baseline import plain_least_squares
+from semipar.estimators.combined_curves import Combination, equal_shapes
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
-from semipar.formula.equation import Index, normalised
+from semipar.formula.index import Index
 from semipar.report import plots
 from semipar.report.render import Summary
 from semipar.report.table import number
 from semipar.results import tables
+from semipar.results.axis import Axis
 from semipar.results.bootstrap import Bootstrap, Resampler
 from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
 from semipar.results.curve import Curve
+from semipar.results.lookup import Lookup
 from semipar.results.outcome_effects import outcome_effects
 from semipar.results.prediction import Errors, Points, Prediction
 from semipar.sample import Sample, SelectedSample
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors
-from semipar.terms.smooth import SELECTION_BIAS, Smooth
+from semipar.terms.smooth import Smooth
+from semipar.terms.varying import Varying
 
 #: After a Lasso, terms that were typed are all shown if they are no more than this.
 _FEW_TERMS = 20
-_MOST_PANELS = 12
+_MOST_PANELS, _MOST_OVERLAID = 12, 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,15 +157,24 @@ class Results(Coefficients):
         """Columns and curves that were left out because they cannot be estimated, with reasons."""
         return dict(self._fit.sample.linear.omitted)
 
-    def smooth(self, name: str | None = None) -> Curve:
+    def smooth(self, name: str | None = None, *, level: Any = None, by: str | None = None) -> Curve:
         """One of the curves, whether or not a Lasso selected it.
 
         Parameters
         ----------
         name : str, optional
-            What stands inside ``s()``, or its column. Not needed if there is one curve.
+            What stands inside ``s()``, or its column. Not needed if there is one such term.
+        level : optional
+            For ``s(x, by=category)``, the level whose curve is wanted.
+        by : str, optional
+            For ``s(x, by=number)``, that variable.
         """
-        return self._curve(self._smooth(name))
+        return self._curve(self._lookup.one(name, level, by))
+
+    def test_equal(self, name: str | None = None) -> Test:
+        """Test that all the levels' curves of ``s(name, by=...)`` differ only by constants."""
+        keys = [smooth.key for smooth in self._lookup.levels(name)]
+        return equal_shapes(self._fit.valid_for(*keys), keys)
 
     def controls(self, term: str) -> list[str]:
         """The coefficients and curves that one term is estimated beside.
@@ -177,33 +191,15 @@ class Results(Coefficients):
             {smooth.label: key for key, smooth in self._fit.sample.smooths.items()},
         )
         if term not in self._names and (term.startswith("s(") or f"s({term})" in curves):
-            names = [self._smooth(term).key]
+            names = [self._lookup.one(term).key]
         else:
             names = [self._names[at] for at in self._positions(term)]
         found = dict.fromkeys(control for name in names for control in self._fit.controls(name))
         return [control for control in found if control not in names]
 
-    def _smooth(self, name: str | None) -> Smooth:
-        smooths = list(self._fit.sample.smooths.values())
-        if name is None and smooths and (len(smooths) == 1 or smooths[-1].key == SELECTION_BIAS):
-            return smooths[-1]
-        names = [smooth.name for smooth in smooths]
-        if not smooths:
-            raise SemiparError("The model has no curve. Add s(x) to the formula for one.")
-        if name is None:
-            raise SemiparError(f"The model has several curves: name one of {listing(names)}.")
-        name = str(name)
-        wanted = normalised(name)
-        found = [s for s in smooths if name == s.name]
-        found = found or [s for s in smooths if wanted in map(normalised, (s.name, s.label))]
-        found = found or [
-            s for s in smooths if (name,) == getattr(self._indexes.get(s.key), "variables", ())
-        ]
-        if len(found) == 1:
-            return found[0]
-        reason = self.omitted.get(f"s({name})")
-        hint = f"It was left out: it {reason}." if reason else suggestion(name, names)
-        raise SemiparError(f"The model has no curve in {shown(name)}. {hint}")
+    @property
+    def _lookup(self) -> Lookup:
+        return Lookup(list(self._fit.sample.smooths.values()), self._indexes, self.omitted)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The expected outcome.
@@ -256,8 +252,7 @@ class Results(Coefficients):
             category of over 50 levels is left out. The errors take the sample's regressors as
             given. After a Lasso, the selected variables' effects, from a refit with their controls.
         """
-        assert isinstance(self._input, Sample)
-        return outcome_effects(self._design, self._fit, self._input.all_weights, alpha)
+        return outcome_effects(self._design, self._fit, self._weights, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The model, its coefficients and its curves, as tables.
@@ -334,12 +329,19 @@ class Results(Coefficients):
         -------
         The axes if there is one panel, and else the figure.
         """
-        smooths = self._shown_curves[:_MOST_PANELS]
-        if not smooths:
+        terms = [[*own] for _, own in groupby(self._shown_curves, lambda s: self._indexes[s.key])]
+        panels = [
+            own for term in terms for own in ([term] if _overlay(term) else [[s] for s in term])
+        ]
+        if not panels:
             return self.plot_coefficients(ax, **options)
-        axes = plots.panels(len(smooths), ax)
-        for smooth, panel in zip(smooths, axes, strict=True):
-            self._curve(smooth).plot(panel, **options)
+        axes = plots.panels(min(len(panels), _MOST_PANELS), ax)
+        for smooths, panel in zip(panels, axes, strict=False):
+            for smooth in smooths:
+                if isinstance(smooth, Varying) and len(smooths) > 1:
+                    options["label"] = smooth.level
+                self._curve(smooth).plot(panel, **options)
+            options.pop("label", None)
         return axes[0] if len(axes) == 1 else axes[0].figure
 
     def plot_residuals(self, ax: Any = None) -> Any:
@@ -422,11 +424,15 @@ class Results(Coefficients):
 
     def _facts(self, digits: int) -> dict[str, str]:
         """The rows under the coefficients in a comparison."""
-        curves, terms = [s.name for s in self._shown_curves], self._fit.sample.linear.columns_of
+        words = (
+            s.name + f" by {s.by}" if isinstance(s, Varying) else s.name for s in self._shown_curves
+        )
+        curves, terms = list(dict.fromkeys(words)), self._fit.sample.linear.columns_of
         effects = [term.words for term in self._design.outcome.effects]
         return {
             "Curves": ", ".join(curves) if len(curves) <= 3 else f"{len(curves):,}",
             "Fixed effects": ", ".join(effects + [t.name for t in terms if t.is_fixed_effect]),
+            "Weights": self._design.weights or "",
             "Within R-squared": number(self.rsquared_within, digits) if effects else "",
         }
 
@@ -446,11 +452,24 @@ class Results(Coefficients):
         return found + ([tables.curves(fit, self._shown_curves)] if fit.sample.own_smooths else [])
 
     def _curve(self, smooth: Smooth) -> Curve:
-        return Curve(self._fit, smooth, self._indexes.get(smooth.key), self._design.raw)
+        index, combination = self._indexes.get(smooth.key), None
+        if index and index.by:
+            combination = Combination(self._fit.valid_for(*index.levels), {smooth.key: 1.0})
+        return Curve(self._fit, Axis(smooth, index, self._raw), self._weights, combination)
+
+    @property
+    def _raw(self) -> pd.DataFrame:
+        """The data behind transformed variables, on the outcome's rows."""
+        return self._design.raw
+
+    @property
+    def _weights(self) -> Array:
+        """Those that the user gave, on the outcome's rows."""
+        return self._fit.sample.all_weights
 
     @cached_property
     def _indexes(self) -> dict[str, Index]:
-        return {index.key: index for index in self._design.outcome.indexes}
+        return {key: index for index in self._design.outcome.indexes for key in index.levels}
 
     def _squares(self, values: Array) -> float:
         return float(np.sum((values * self._fit.sample.root_weights) ** 2))
@@ -467,5 +486,11 @@ class Results(Coefficients):
     def _inside(self, inputs: Inputs) -> Array:
         inside = np.ones(len(inputs.matrix), dtype=bool)
         for key in self._fit.curves.keys() & inputs.indexes.keys():
-            inside &= self._fit.sample.smooths[key].covers(inputs.indexes[key])
+            unused = inputs.multipliers.get(key, 1) == 0
+            inside &= self._fit.sample.smooths[key].covers(inputs.indexes[key]) | unused
         return inside
+
+
+def _overlay(smooths: list[Smooth]) -> bool:
+    """Whether a term's curves can share one panel."""
+    return len(smooths) <= _MOST_OVERLAID and len(smooths[0].variables) == 1

@@ -127,6 +127,10 @@ class SelectionResults(Results):
         self.smooth().plot(ax, **options).set_ylabel("selection bias, centred")
 
     @property
+    def _raw(self) -> pd.DataFrame:
+        return self._design.raw.iloc[self._both.step.observed]
+
+    @property
     def _title(self) -> str:
         return "Semiparametric selection model"
 

@@ -15,6 +15,7 @@ from semipar.penalty.rules import RULE_NAMES
 from semipar.report.table import Table, number, pvalue, statistic
 from semipar.terms.linear import INTERCEPT, Regressors
 from semipar.terms.smooth import SELECTION_BIAS, Smooth
+from semipar.terms.varying import Varying
 
 _MOST_NAMES = 8
 #: That of the verdicts on diagnostic tests.
@@ -144,9 +145,9 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
     if large := [term.factors[0].label for term in design.outcome.effects if term.as_category]:
         notes.append(f"Absorbed for their size, and in fixed_effects: {names_in_words(large)}.")
     if shown and any(isinstance(curve, ResmoothedCurve) for curve in fit.curves.values()):
-        notes.append(
-            "The coefficients are from unpenalised splines; predict uses the penalised fit."
-        )
+        on_bases = getattr(fit.coefficients, "layout", True)
+        source = "unpenalised splines" if on_bases else "differences"
+        notes.append(f"The coefficients are from {source}; predict uses the penalised fit.")
     notes += fixed_effects(linear) + _controls(fit, shown)
     hidden = len({*compress(linear.names, ~linear.fixed_effects)} & {*fit.names} - {*shown})
     if hidden:
@@ -215,7 +216,7 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
     for smooth in shown:
         edf = fit.curve(smooth.key).estimate.edf
         row = [smooth.label, "n/a" if np.isnan(edf) else f"{edf:.1f}"]
-        for hypothesis in ("zero", "linear"):
+        for hypothesis in ("constant", "linear"):
             test = fit.curve(smooth.key).series.test(hypothesis)
             adjusted = np.minimum(test.pvalue * (len(own) if searched else 1), 1.0)
             row += [statistic(test.statistic), pvalue(adjusted)]
@@ -229,6 +230,7 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
         notes.append("These p-values are for one curve at a time, with no adjustment.")
     if len(shown) < len(own):
         notes.append(f"{len(own) - len(shown):,} curves were not selected; smooth(name) gives any.")
+    notes += _by_notes(fit, [smooth for smooth in shown if isinstance(smooth, Varying)])
     if any(smooth.shape for smooth in shown):
         notes.append("The tests use the fit without its shape.")
     for smooth in shown:
@@ -241,6 +243,28 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
         notes.append("n/a: the curve is a line by design, or too few rows or clusters inform it.")
     header = ["curve", "edf", "F (zero)", "p", "F (linear)", "p"]
     return Table(rows, header if rows else (), notes=notes)
+
+
+def _by_notes(fit: Fit, smooths: Sequence[Varying]) -> list[str]:
+    notes = []
+    for smooth in smooths:
+        if smooth.level is None:
+            notes.append(
+                f"{smooth.label} is how the coefficient of {smooth.by} moves round its average; "
+                "zero means that it is constant."
+                + f" Rows where {smooth.by} is 0 have no curve: for one in each level, "
+                f"write by=C({smooth.by})."
+                * (
+                    len(smooth.index) < fit.sample.size
+                    and f"s({smooth.name})" not in fit.sample.smooths
+                )
+            )
+        elif smooth.absorbs:
+            notes.append(
+                f"Coefficients of {smooth.by} are gaps between its curves, averaged over all the "
+                f"rows' {smooth.name}. test_equal() tests that the curves have one shape."
+            )
+    return notes
 
 
 def _shape_rejected(fit: Fit, smooth: Smooth) -> bool:

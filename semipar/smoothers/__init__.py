@@ -4,6 +4,7 @@ from typing import Any
 
 from semipar.errors import SemiparError, check_choice
 from semipar.smoothers.base import Projection, Smoother
+from semipar.smoothers.difference import Difference
 from semipar.smoothers.kernel import Kernel
 from semipar.smoothers.kernel_ridge import KernelRidge
 from semipar.smoothers.lasso_series import LassoSeries
@@ -15,6 +16,7 @@ from semipar.smoothers.shapes import Convex
 __all__ = [
     "Convex",
     "CrossFit",
+    "Difference",
     "Kernel",
     "KernelRidge",
     "LassoSeries",
@@ -26,6 +28,7 @@ __all__ = [
     "Spline",
 ]
 
+#: Those that project.
 BY_NAME: dict[str, Smoother] = {
     "spline": Spline(),
     "series": Series(),
@@ -46,5 +49,6 @@ def resolve(smoother: Any) -> Smoother:
         raise SemiparError(f"smoother needs an object, not a class: write {smoother.__name__}().")
     if all(hasattr(smoother, method) for method in ("fit", "predict", "get_params")):
         return CrossFit(smoother)
-    check_choice("smoother", smoother, BY_NAME)
-    return BY_NAME[smoother]
+    named = BY_NAME | {"difference": Difference()}
+    check_choice("smoother", smoother, named)
+    return named[smoother]

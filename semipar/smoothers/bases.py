@@ -297,9 +297,11 @@ class Expansion:
         return row_wise(lambda part: self.basis.combined(part, self.coef) + self.level, index)
 
 
-def slope(function: Callable[[Array], Array], points: Array, low: float, high: float) -> Array:
+def slope(
+    function: Callable[[Array], Array], points: Array, low: float, high: float, step: float = 1e-6
+) -> Array:
     """The derivative of a function of one variable, one-sided at the ends and zero beyond."""
-    step = 1e-6 * (high - low)
+    step *= high - low
     left, right = np.clip(points - step, low, high), np.clip(points + step, low, high)
     change = function(right) - function(left)
     return ratio(change.T, (right - left)[:, 0]).T

@@ -27,12 +27,17 @@ class Inputs:
     selection: Array = field(default_factory=lambda: NO_POSITIONS)
     effects: tuple[Effect, ...] = ()
     offset: Array | None = None
+    #: The factor on each curve of a ``by``.
+    multipliers: Mapping[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, rows: slice) -> "Inputs":
         indexes = {key: index[rows] for key, index in self.indexes.items()}
         effects = tuple(effect.on(rows) for effect in self.effects)
         offset = None if self.offset is None else self.offset[rows]
-        return Inputs(self.matrix[rows], indexes, self.selection[rows], effects, offset)
+        multipliers = {key: own[rows] for key, own in self.multipliers.items()}
+        return Inputs(
+            self.matrix[rows], indexes, self.selection[rows], effects, offset, multipliers
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +68,10 @@ class Layout:
     def columns(self, inputs: Inputs) -> list[Block]:
         """The columns of each term but the constant."""
         whole = np.array_equal(self.support, np.arange(inputs.matrix.shape[1]))
-        curves = (term.basis.columns(inputs.indexes[key]) for key, term in self.curves.items())
+        curves = (
+            term.columns(inputs.indexes[key], inputs.multipliers.get(key))
+            for key, term in self.curves.items()
+        )
         return [*curves, inputs.matrix if whole else inputs.matrix[:, self.support]]
 
     def rows(self, inputs: Inputs) -> Array:

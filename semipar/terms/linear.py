@@ -32,6 +32,8 @@ class LinearTerm:
     endogenous: bool = False
     #: Whether it predicts some outcomes perfectly, so that losing it is no fault of the formula.
     separates: bool = False
+    #: The ``by`` variables whose curves it gives their heights.
+    carries: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -119,7 +121,8 @@ class Regressors:
         """
         single = np.array([len(t.levels) == 1 and t.levels[0] > 0 for t in self.terms], dtype=bool)
         kept = self.fixed_effects | (single & self.typed)
-        return kept if kept.sum() < affordable_columns(len(self.matrix)) else self.fixed_effects
+        kept = kept if kept.sum() < affordable_columns(len(self.matrix)) else self.fixed_effects
+        return kept | np.array([bool(term.carries) for term in self.terms], dtype=bool)
 
     @property
     def normalised(self) -> Array:
@@ -197,7 +200,9 @@ class Regressors:
                 raise cannot_estimate(term.name if whole else self.names[column], reasons[column])
             if relations is not None:
                 aliases[self.names[column]] = self._alias(column, relations[column], effects)
-        omitted = {**self.omitted, **{self.names[j]: reason for j, reason in reasons.items()}}
+        # Nobody asked for a by's own columns, so it is no news if typed ones stand in.
+        named = (j for j in reasons if asked[j] or effects or not self.terms[j].carries)
+        omitted = {**self.omitted, **{self.names[j]: reasons[j] for j in named}}
         kept = np.setdiff1d(np.arange(self.count), list(reasons))
         return replace(self.subset(kept), omitted=omitted, aliases=aliases)
 

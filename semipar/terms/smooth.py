@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-from semipar.arrays import Array
+from semipar.arrays import Array, Block, as_dense
 from semipar.errors import IdentificationError, SemiparError
+from semipar.passes import is_one_part
 from semipar.smoothers.bases import Basis, OnProbability
 from semipar.smoothers.rich import RichBasis, rich_basis
 from semipar.smoothers.series import Series, usual_size
@@ -46,6 +47,51 @@ class Smooth:
     def key(self) -> str:
         """The name of its block of coefficients."""
         return self.label
+
+    @property
+    def whole(self) -> Array:
+        """The index on all the rows."""
+        return self.index
+
+    @property
+    def multiplier(self) -> Array | None:
+        """Any factor on the curve in each row."""
+        return None
+
+    @property
+    def rows(self) -> slice | Array:
+        """The rows of ``index``."""
+        return slice(None)
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether the model spans every function of the index through it."""
+        return True
+
+    @property
+    def richest(self) -> float:
+        """The most functions for its rich basis."""
+        return np.inf
+
+    def origin(self, basis: Basis) -> Array | None:
+        """Anything that is taken off each function in the regression."""
+        return None
+
+    def own_weights(self, weights: Array | None) -> Array | None:
+        """What each of its rows tells about the curve, relative to the others."""
+        return weights
+
+    def own_values(self, values: Array) -> Array:
+        """A part of the response, in the curve's units on its rows."""
+        return values
+
+    def scaled(self, columns: Array) -> Array:
+        """Some columns on all the rows, times any factor."""
+        return columns if self.multiplier is None else columns * self.multiplier[:, None]
+
+    def on(self, rows: Array) -> "Smooth":
+        """The term on some of the rows."""
+        return replace(self, index=self.index[rows])
 
     @property
     def usual_size(self) -> int:
@@ -174,3 +220,28 @@ class SeriesTerm:
     def centred(self, index: Array) -> Array:
         """The columns of the curve less its mean, at some points."""
         return self.basis.dense(index) - self.centre
+
+    def columns(self, index: Array, multiplier: Array | None) -> Block:
+        """Those of a regression, on some rows."""
+        if multiplier is None:
+            return self.basis.columns(index)
+        rows, shape = np.flatnonzero(multiplier), (len(index), self.size)
+        values = (self.basis.dense(index[rows]) - self._origin) * multiplier[rows, None]
+        starts = np.append(0, np.cumsum(multiplier != 0)) * self.size
+        found = sparse.csr_array(
+            (values.ravel(), np.tile(np.arange(self.size), len(rows)), starts), shape
+        )
+        return found.toarray() if 2 * len(rows) > len(index) or is_one_part(*shape) else found
+
+    @property
+    def values(self) -> Array:
+        """The same on the sample."""
+        return as_dense(self.columns(self.smooth.whole, self.smooth.multiplier))
+
+    def fitted(self, columns: Block, shares: Array) -> "SeriesTerm":
+        """The term with its centre, given its columns on the sample."""
+        return replace(self, centre=shares @ columns if self._origin is None else self._origin)
+
+    @cached_property
+    def _origin(self) -> Array | None:
+        return self.smooth.origin(self.basis)

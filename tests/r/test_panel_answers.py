@@ -20,7 +20,7 @@ def fit(case, data, **options):
 
 def differences(result, case):
     steps, curve = case["curve_differences"], result.smooth()._fitted.series
-    rows = curve.term.centred(np.array([steps["base"], *steps["at"]], dtype=float)[:, None])
+    rows = curve.values(np.array([steps["base"], *steps["at"]], dtype=float)[:, None])
     return curve.estimates.combine(rows[1:] - rows[0])
 
 

@@ -1,0 +1,142 @@
+"""One ``s()`` term bound to data: its variables, and the curves that it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.errors import DataError, IdentificationError, listing, shown
+from semipar.formula.encoder import Reading
+from semipar.formula.factor import Category, Factor
+from semipar.formula.frame import Frame
+from semipar.formula.limits import check_size
+from semipar.formula.parse import SmoothTerm
+from semipar.smoothers.bases import thinned
+from semipar.terms.smooth import Smooth
+from semipar.terms.varying import Varying, varying_key
+
+_LEAST_ROWS, _MOST_LEVELS, _QUANTILES = 10, 200, 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """The variables inside one ``s()``."""
+
+    factors: tuple[Factor, ...]
+    term: SmoothTerm
+    typed: bool
+    by: Factor | None = None
+
+    @property
+    def name(self) -> str:
+        """What stands inside the brackets, without the options."""
+        return ", ".join(factor.label for factor in self.factors)
+
+    @property
+    def levels(self) -> dict[str, str | None]:
+        """The key of each of its curves, with its level if it has one."""
+        if self.by is None:
+            return {f"s({self.name})": None}
+        levels = [None] if self.by.levels is None else map(str, self.by.levels)
+        return {varying_key(f"s({self.name})", self.by.label, own): own for own in levels}
+
+    @property
+    def all_factors(self) -> tuple[Factor, ...]:
+        """With that of any ``by``."""
+        return (*self.factors, self.by) if self.by else self.factors
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the index is computed from."""
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.variables))
+
+    def values(self, frame: Frame, rows: Array) -> Array:
+        """The index, a column for each factor."""
+        return self.wrapped(np.column_stack([f.numbers(frame, rows) for f in self.factors]))
+
+    def multipliers(self, frame: Frame, rows: Array) -> dict[str, Array]:
+        """The factor on each curve of a ``by``."""
+        if self.by is None:
+            return {}
+        values = self.by.values(frame, rows)
+        if isinstance(values, dict):
+            raise self.term.span.error("by takes one number or one category.")
+        if not isinstance(values, Category):
+            return dict.fromkeys(self.levels, values)
+        if len(self.levels) > _MOST_LEVELS:
+            raise self.term.span.error(
+                f"{shown(self.by.label)} has {len(self.levels):,} levels, and the limit for by is "
+                f"{_MOST_LEVELS}. Group them; or, for a line in each level, write fe(level)*x."
+            )
+        check_size(len(rows), len(self.levels), "The curves")
+        return {key: values.values.codes == at for at, key in enumerate(self.levels)}
+
+    def smooths(self, frame: Frame, rows: Array, focus: bool) -> list[Smooth]:
+        """Its curves at the fit. No Lasso leaves out those of a ``by``."""
+        values, term = self.values(frame, rows), self.term
+        names = tuple(factor.label for factor in self.factors)
+        options = term.df, term.shape, self.typed, focus or bool(self.by), term.period
+        if self.by is None:
+            return [Smooth(names, values, *options, term.endogenous)]
+        factors = self.multipliers(frame, rows)
+        if few := [key for key, own in factors.items() if np.count_nonzero(own) < _LEAST_ROWS]:
+            raise IdentificationError(
+                f"There are under {_LEAST_ROWS} rows for {listing(few)}, which is too few for a "
+                "curve. Join such a level with another, or drop its rows."
+            )
+        quantiles = thinned(values[np.lexsort(values.T)], _QUANTILES)
+        levels = tuple(level for level in self.levels.values() if level is not None)
+        return [
+            Varying(
+                names,
+                values[factors[key] != 0],
+                *options,
+                by=self.by.label,
+                level=level,
+                levels=levels,
+                all_index=values,
+                factor=factors[key],
+                quantiles=quantiles,
+            )
+            for key, level in self.levels.items()
+        ]
+
+    def wrapped(self, values: Array) -> Array:
+        """Values within one period, if there is one. Rounding must not part equal phases."""
+        period = self.term.period
+        return np.round(values / period % 1, 12) % 1 * period if period else values
+
+    def new_values(self, frame: Frame) -> Array:
+        """The index of new rows, with NaN where a variable is missing."""
+        check_new(frame, self.factors)
+        rows = Reading(frame, [], self.factors).complete(np.arange(len(frame)))
+        values = np.full((len(frame), len(self.factors)), np.nan)
+        if len(rows):
+            values[rows] = self.values(frame, rows)
+        return values
+
+
+def check_new(frame: Frame, factors: Sequence[Factor]) -> None:
+    """Refuse new rows that lack a variable, or a term that cannot be computed row by row."""
+    for factor in factors:
+        for name in factor.variables:
+            if name not in frame:
+                raise DataError(f"The new data cannot be used. {frame.absent(name)}")
+        factor.check_row_wise()
+
+
+def check_distinct(indexes: Sequence[Index]) -> None:
+    """Refuse two terms that both hold the whole curve in the same variables."""
+    seen = set()
+    for index in indexes:
+        varies = index.by is not None and index.by.levels is None
+        if (key := next(iter(index.levels)) if varies else index.name) in seen:
+            several = any(other.by and other.name == index.name for other in indexes) and not varies
+            raise index.term.span.error(
+                f"The curves by level already hold all of s({index.name}). Keep one term in it; "
+                "for two categories, make a column of their combinations."
+                if several
+                else f"The formula has {next(iter(index.levels))} twice. Remove one."
+            )
+        seen.add(key)

@@ -1,0 +1,61 @@
+"""What a picture of a curve shows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from semipar.arrays import Array, as_dense
+from semipar.covariance.estimates import critical_value
+from semipar.estimators.fit import Fit
+from semipar.inference.fitted_curve import FittedCurve
+from semipar.smoothers.base import Pool
+from semipar.terms.smooth import Smooth
+
+_BINS = 30
+#: A curve's heights, and its bands by their names.
+Picture = tuple[Array, dict[str, tuple[Array, ...]]]
+
+
+def on_own_scale(curve: FittedCurve, points: Array, alpha: float) -> Picture:
+    """The curve, with its simultaneous and its pointwise band."""
+    values, inside = curve.estimate(points), curve.estimate.smooth.covers(points)
+    levels = (
+        {"simultaneous": curve.errors.band_alpha(alpha), "pointwise": alpha}
+        if curve.has_errors
+        else {}
+    )
+    return values, {
+        kind: tuple(values + np.where(inside, curve.errors.interval(points, level)[1:], np.nan))
+        for kind, level in levels.items()
+    }
+
+
+def on_outcome_scale(fit: Fit, smooth: Smooth, points: Array, alpha: float) -> Picture:
+    """The outcome's mean along one curve, with the rest of the index at its mean over its rows."""
+    layout, sample, curve = fit.joint.layout, fit.sample, fit.curves[smooth.key].estimate
+    columns = [as_dense(block[smooth.rows]).mean(axis=0) for block in layout.columns(sample.inputs)]
+    rows = np.tile(np.concatenate([[1.0] * layout.intercept, *columns]), (len(points), 1))
+    term = layout.curves[smooth.key]
+    rows[:, layout.blocks[smooth.key]] += term.centred(points) - term.centred(smooth.index).mean(
+        axis=0
+    )
+    index = fit.index[smooth.rows].mean() + curve(points) - curve(smooth.index).mean()
+    se, df = fit.joint.estimates.errors_at(rows.__getitem__, len(rows))
+    half, mean = (
+        np.where(smooth.covers(points), critical_value(alpha, df) * se, np.nan),
+        sample.family.mean,
+    )
+    return mean(index), {"pointwise": (mean(index - half), mean(index + half))}
+
+
+def partial_residuals(
+    fit: Fit, smooth: Smooth, curve: Callable[[Array], Array], binned: bool
+) -> tuple[Array, Array]:
+    """The residuals plus the curve, on its rows; or their means in bins of equally many rows."""
+    index, values = smooth.index, smooth.own_values(fit.resid) + curve(smooth.index)
+    if not binned:
+        return index[:, 0], values
+    edges = np.quantile(index, np.arange(1, _BINS) / _BINS)
+    codes = np.unique(np.searchsorted(edges, index[:, 0]), return_inverse=True)[1]
+    pool = Pool.of_cells(index, values[:, None], smooth.own_weights(fit.sample.weights), codes)
+    return pool.index[:, 0], pool.means[:, 0]

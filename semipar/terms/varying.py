@@ -1,0 +1,90 @@
+"""A curve times a known factor: one level's curve, or a coefficient that varies."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from semipar.arrays import Array
+from semipar.smoothers.bases import Basis
+from semipar.smoothers.series import Series
+from semipar.terms.smooth import Smooth
+
+#: With more levels than the first, a level's basis stays small: cost grows with the square of all.
+_FEW_LEVELS, _SMALL = 8, 14
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Varying(Smooth):
+    """One curve of ``s(x, by=...)``. Its ``index`` has only the rows whose factor is not zero.
+
+    It averages zero over all the rows' values of x. So the linear column of a number has its
+    average coefficient, and those of the levels have their average gaps.
+    """
+
+    by: str
+    #: ``None`` for a number; and all the levels.
+    level: str | None
+    levels: tuple[str, ...]
+    #: The index and the factor on all the rows, and quantiles that stand for that index.
+    all_index: Array = field(repr=False)
+    factor: Array = field(repr=False)
+    quantiles: Array = field(repr=False)
+
+    @property
+    def label(self) -> str:
+        """The term as the summary shows it."""
+        return varying_key(super().label, self.by, self.level)
+
+    @property
+    def whole(self) -> Array:
+        """The index on all the rows."""
+        return self.all_index
+
+    @property
+    def multiplier(self) -> Array:
+        """The factor on the curve in each row."""
+        return self.factor
+
+    @cached_property
+    def rows(self) -> Array:
+        """The rows of ``index``."""
+        return np.flatnonzero(self.factor)
+
+    @property
+    def absorbs(self) -> bool:
+        """The levels' curves together span every function of the index; that is told once."""
+        return self.level is not None and self.level == self.levels[0]
+
+    @property
+    def richest(self) -> float:
+        """The most functions for its rich basis."""
+        return _SMALL if len(self.levels) > _FEW_LEVELS else np.inf
+
+    def origin(self, basis: Basis) -> Array:
+        """What is taken off each function in the regression."""
+        return basis.dense(self.quantiles).mean(axis=0)
+
+    def own_weights(self, weights: Array | None) -> Array:
+        """What each of its rows tells about the curve, relative to the others."""
+        own = self.factor[self.rows] ** 2 * (1.0 if weights is None else weights[self.rows])
+        return own / own.mean()
+
+    def own_values(self, values: Array) -> Array:
+        """A part of the response, in the curve's units on its rows."""
+        return values[self.rows] / self.factor[self.rows]
+
+    def on(self, rows: Array) -> "Varying":
+        """The term on some of the rows."""
+        whole, factor = self.all_index[rows], self.factor[rows]
+        return replace(self, index=whole[factor != 0], all_index=whole, factor=factor)
+
+    def _first_basis(self, series: Series, size: int | None) -> Basis:
+        if series.is_fixed and not self.period:  # As a textbook's interaction, on shared knots.
+            return series.first_basis(self.all_index)
+        return super()._first_basis(series, size)
+
+
+def varying_key(curve: str, by: str, level: str | None) -> str:
+    """The name of a curve times a number, or in one level."""
+    return f"{curve}:{by}" + ("" if level is None else f"[{level}]")

@@ -14,6 +14,7 @@ from semipar.families import GAUSSIAN, Family
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias, Smooth
+from semipar.terms.varying import centred_together
 
 _KEYS = 20
 
@@ -43,6 +44,8 @@ class Sample:
     family: Family = GAUSSIAN
     #: The errors' standard deviation at weight one, if the model fixes it.
     noise: float | None = None
+    #: Whether the errors' kurtosis should cost degrees of freedom, as a working response's must.
+    has_heavy_tails: bool = False
 
     @property
     def size(self) -> int:
@@ -156,6 +159,14 @@ class Sample:
         smooths = {key: smooth for key, smooth in self.smooths.items() if key not in reasons}
         linear = replace(self.linear, omitted={**self.linear.omitted, **reasons})
         return replace(self, smooths=smooths, linear=linear)
+
+    def only(self, kept: Array) -> "Sample":
+        """The sample of the rows in a mask."""
+        found = self.resampled(1.0 * kept)
+        smooths = {smooth.key: smooth for smooth in centred_together(found.smooths.values())}
+        return replace(
+            found, smooths=smooths, weights=None if self.weights is None else found.weights
+        )
 
     def resampled(self, counts: Array) -> "Sample":
         """The sample with each row drawn so many times.

@@ -137,13 +137,30 @@ class Estimates:
         """Each estimate's degrees of freedom; infinite for the normal distribution."""
         if isinstance(self.influence, Influence) and self.influence.own_df:
             own = self._own_df(self.influence.loading, self.influence.hat, exact=True)
-            return np.maximum(own * self.influence.df_share, np.minimum(own, _LEAST_TAIL_DF))
+            share = self.df_share if self.influence.independent else 1.0
+            return np.maximum(own * share, np.minimum(own, _LEAST_TAIL_DF))
         return np.broadcast_to(self.max_df, len(self.coef))
 
     @property
     def skewness(self) -> float:
         """That of the residuals, under a robust covariance of independent rows."""
         return self.influence.skewness if isinstance(self.influence, Influence) else 0.0
+
+    @property
+    def df_share(self) -> float:
+        """The share of a robust variance's degrees of freedom that heavy tails leave."""
+        return self.influence.df_share if isinstance(self.influence, Influence) else 1.0
+
+    def cautiously(self, test: Callable[["Estimates"], Test]) -> Test:
+        """A test; under heavy tails, the less significant of it and its classical form.
+
+        Where a stretch of rows has no rare event, a robust variance takes that for certainty.
+        """
+        found = test(self)
+        if not isinstance(self.influence, Influence) or self.df_share == 1:
+            return found
+        classical = test(Estimates(self.coef, self.influence.loading, self.max_df))
+        return classical if classical.pvalue > found.pvalue else found
 
     @property
     def tvalues(self) -> Array:

@@ -124,7 +124,7 @@ class Robust(Covariance):
             own_df,
             self.independent,
             skewness,
-            equations.df_share if self.independent else 1.0,
+            equations.df_share,
         )
         return Estimates(
             equations.coef, root, self.on(scores[0].rows).df(equations.df_resid), influence

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -170,6 +170,7 @@ def equal_shapes(fit: Fit, keys: Sequence[str]) -> Test:
     most = min(gap.fitted.series.probe_count for gap in gaps)
     for count in range(min(most, max(_RESTRICTIONS // len(gaps), 2)), 0, -1):
         contrasts = [gap.fitted.series.contrasts("constant", count) @ gap.weights for gap in gaps]
-        if not np.isnan((test := joint.combine(np.vstack(contrasts)).test(exact=False)).pvalue):
+        test = joint.combine(np.vstack(contrasts)).cautiously(partial(Estimates.test, exact=False))
+        if not np.isnan(test.pvalue):
             break
     return test

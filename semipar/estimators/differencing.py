@@ -16,6 +16,7 @@ from semipar.sample import Sample
 from semipar.smoothers.difference import Difference, Neighbours
 from semipar.smoothers.series import Spline
 from semipar.solvers.least_squares import orthonormal_rows
+from semipar.terms.layout import Layout
 
 _ROWS_PER_ORDER, _REPLICATIONS = 4, 999
 
@@ -85,7 +86,9 @@ def fit_differenced(sample: Sample, smoother: Difference, penalty: Penalty) -> D
     estimates = EstimatingEquations(
         coef, weights @ basis.T, (scores,), sample.covariance
     ).estimates()
-    coefficients = JointCoefficients(estimates, sample.linear.positions)
+    coefficients = JointCoefficients(
+        estimates, sample.linear.positions, Layout({}, np.arange(len(coef)), False)
+    )
     fit = replace(
         fit, coefficients=coefficients, smoother=f"{smoother.name}; for the curve, a {fit.smoother}"
     )

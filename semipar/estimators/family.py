@@ -35,6 +35,8 @@ class FamilyFit:
     given: Sample
     rows: Array
     separating: tuple[str, ...]
+    #: The curves' stretches among those, by their ends.
+    stretches: tuple[tuple[str, float, float], ...]
 
     @cached_property
     def mean(self) -> Array:
@@ -58,24 +60,27 @@ def fit_family(
 ) -> FamilyFit:
     """Fit by maximum likelihood; ``linear_fit`` takes a sample and a penalty."""
     series, rows, separating = _checked(sample, smoother), np.arange(sample.size), []
+    stretches: list[tuple[str, float, float]] = []
     while True:
         found = separation.in_effects(sample)
         if not found:
             sample, rule, index, found = first_fit(screen(sample), series, penalty)
         if not found:
-            fit = converged(sample, index, partial(linear_fit, penalty=rule and "plugin"))
+            plugin = None if rule is None else "plugin"
+            fit = converged(sample, index, partial(linear_fit, penalty=plugin))
             found = separation.in_curves(sample, fit)
         if not found:
             break
         separating += separation.terms_of(sample, found.names)
+        stretches += separation.stretches(sample, found)
         sample, rows = separation.without_rows(sample, found), rows[~found.rows]
     if fit.penalised and rule != "plugin":
-        # Weights from a fit that keeps noise columns would bias inference, so only it changes.
+        # The rule sets the predictor alone: weights from a fit with noise columns would bias tests.
         rule = given_level(sample, series, rule) if isinstance(rule, float) else rule
         chosen = converged(sample, fit.unshaped_index, partial(linear_fit, penalty=rule))
         assert chosen.lasso is not None
         fit = chosen.after_lasso(chosen.lasso, fit.penalised.inference)
-    return FamilyFit(fit, sample, rows, tuple(dict.fromkeys(separating)))
+    return FamilyFit(fit, sample, rows, tuple(dict.fromkeys(separating)), tuple(stretches))
 
 
 def _checked(sample: Sample, smoother: Smoother) -> Series:
@@ -86,11 +91,12 @@ def _checked(sample: Sample, smoother: Smoother) -> Series:
             f'{family.name}". Use a spline or a series, with shape= if you need one.'
         )
     check_smoother(sample, smoother)
-    if family.is_binary and sample.df_absorbed**2 > sample.size:
+    effects = sample.df_absorbed + int(sample.linear.fixed_effects.sum())
+    if family.is_binary and effects**2 > 2 * sample.size:
         raise IdentificationError(
-            f"A {family.name} with {sample.df_absorbed + 1:,} fixed effects on {sample.size:,} "
+            f"A {family.name} with {effects + 1:,} fixed effects on {sample.size:,} "
             "rows is biased away from zero, by too much for its intervals to cover (the incidental "
-            "parameter problem). It needs more rows for each level than there are levels. Leave "
+            "parameter problem). Rows must be at least half the square of the effects. Leave "
             "family out for a linear probability model, which has no such bias."
         )
     return smoother

@@ -1,6 +1,6 @@
 """Levels of a category whose rows are all selected, or none: a probit has nothing to fit there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -45,9 +45,7 @@ class PerfectPrediction:
         directions[np.append(used, -1)] = np.linalg.lstsq(columns, np.vstack(rounds).T, rcond=None)[
             0
         ]
-        uncertain = screen(sample.resampled(1.0 * (signs == 0)))
-        uncertain = uncertain if sample.weights is not None else replace(uncertain, weights=None)
-        return cls(signs, uncertain, np.flatnonzero(signs == 0), directions)
+        return cls(signs, screen(sample.only(signs == 0)), np.flatnonzero(signs == 0), directions)
 
     def offset(self, matrix: Array) -> Array:
         """The index of new rows in such levels, or zero; NaN where two levels contradict."""

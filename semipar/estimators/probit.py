@@ -214,7 +214,9 @@ def _shares(sample: Sample) -> Array:
 
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Zhu (2017), (11), on standardised columns: the intercept, then the others in their units."""
-    return family_lasso(sample, sample.linear.matrix, level * _shares(sample))
+    return family_lasso(
+        replace(sample, family=_FAMILY), sample.linear.matrix, level * _shares(sample)
+    )
 
 
 def plugin_probit(sample: Sample, excluded: Array) -> Probit:

@@ -95,9 +95,13 @@ def without_rows(sample: Sample, found: Separation) -> Sample:
             f"{predicts(sample, names)} (separation), so the {sample.family.name} has no "
             "maximum. Remove the term; if the rows are few for the terms, use fewer."
         )
-    kept = sample.resampled(1.0 * ~found.rows)
-    kept = kept if sample.weights is not None else replace(kept, weights=None)
-    return as_separating(kept, names)
+    for smooth in sample.smooths.values():
+        if found.rows[smooth.rows].all():
+            raise IdentificationError(
+                f"{predicts(sample, names)} in all the rows of {smooth.label} (separation), so "
+                "that curve has no finite estimate. Drop those rows."
+            )
+    return as_separating(sample.only(~found.rows), names)
 
 
 def as_separating(sample: Sample, names: Collection[str]) -> Sample:
@@ -145,3 +149,21 @@ def settled_stretch(sample: Sample, key: str) -> Array | None:
         places < np.append(starts, len(values))[best + 1]
     )
     return found
+
+
+def stretches(sample: Sample, found: Separation) -> list[tuple[str, float, float]]:
+    """The ends of the separated rows in each curve that predicts them; infinite at its edges."""
+    ends = []
+    for key in (key for key in found.names if key in sample.smooths):
+        values = sample.smooths[key].index[:, 0]
+        lost = found.rows[sample.smooths[key].rows]
+        low, high = values[lost].min(initial=np.inf), values[lost].max(initial=-np.inf)
+        if not ((values > low) & (values < high) & ~lost).any():
+            ends.append(
+                (
+                    key,
+                    -np.inf if low == values.min() else low,
+                    np.inf if high == values.max() else high,
+                )
+            )
+    return ends

@@ -30,6 +30,7 @@ def working_sample(sample: Sample, index: Array) -> Sample:
         sample,
         response=response if sample.offset is None else response - sample.offset,
         weights=weights,
+        has_heavy_tails=True,
         effects=sample.effects and sample.effects.reweighted(weights),
         noise=mean**-0.5 if sample.has_likelihood and sample.weights is None else None,
     )

@@ -39,7 +39,7 @@ _ROUTES = {
     "cut": "For bins write C(np.digitize(x, [10, 20])), or compute them with pandas.cut.",
     "fe": "fe() is a term of its own, added with +. For slopes write fe(a):x.",
     "iv": "iv() is a term of its own, added with +. Put any interactions inside it.",
-    "offset": "Subtract it from the outcome, as in I(y - x) ~ ...",
+    "offset": "offset() is a term of its own, added with +. To subtract, write offset(I(-x)).",
     "as.numeric": "Convert the column first, with pandas.to_numeric.",
 }
 _R_CONSTANTS = {"TRUE": "True", "FALSE": "False", "T": "True", "F": "False", "NULL": "None"}

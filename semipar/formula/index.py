@@ -12,11 +12,10 @@ from semipar.formula.factor import Category, Factor
 from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
 from semipar.formula.parse import SmoothTerm
-from semipar.smoothers.bases import thinned
 from semipar.terms.smooth import Smooth
-from semipar.terms.varying import Varying, varying_key
+from semipar.terms.varying import Varying, centred_together, varying_key
 
-_LEAST_ROWS, _MOST_LEVELS, _QUANTILES = 10, 200, 1000
+_LEAST_ROWS, _MOST_LEVELS = 10, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +84,8 @@ class Index:
                 f"There are under {_LEAST_ROWS} rows for {listing(few)}, which is too few for a "
                 "curve. Join such a level with another, or drop its rows."
             )
-        quantiles = thinned(values[np.lexsort(values.T)], _QUANTILES)
         levels = tuple(level for level in self.levels.values() if level is not None)
-        return [
+        return centred_together(
             Varying(
                 names,
                 values[factors[key] != 0],
@@ -97,10 +95,9 @@ class Index:
                 levels=levels,
                 all_index=values,
                 factor=factors[key],
-                quantiles=quantiles,
             )
             for key, level in self.levels.items()
-        ]
+        )
 
     def wrapped(self, values: Array) -> Array:
         """Values within one period, if there is one. Rounding must not part equal phases."""

@@ -113,9 +113,10 @@ class Cells:
             return values, ""
         if (bad := ~((values >= family.bounds[0]) & (values <= family.bounds[1]))).any():
             example = shown(_level(self.values.iloc[int(bad.argmax())]))
+            name = quoted(self.name) if self.name in self.frame else self.name
             rule = (
                 "0/1, True/False, yes/no or a share between 0 and 1. Recode it, or say which value "
-                f"is the event, as in I({quoted(self.name)} == {example})"
+                f"is the event, as in I({name} == {example})"
                 if family.is_binary
                 else "zero or more. Correct the row, or read such codes as missing"
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import combinations_with_replacement
 from math import ceil
 
@@ -81,7 +81,9 @@ class SeriesCurve:
         if self.model_root is not None and len(index):
             # A robust error from two or three rows is mostly noise; the model's bounds it below.
             least = row_wise(lambda part: row_norms(weights(self, part) @ self.model_root), index)
-            se = se + np.clip(2 - df / _FEW_DF, 0, 1) * np.maximum(least - se, 0)
+            se = se + np.clip(2 - df * self.estimates.df_share / _FEW_DF, 0, 1) * np.maximum(
+                least - se, 0
+            )
             df = np.maximum(df, min(_FEW_DF, np.min(self.estimates.max_df)))
         source = self.companion or self
         df = df if source is self else source._spread(index, weights)[1]
@@ -155,7 +157,7 @@ class SeriesCurve:
     def _test(self, null: str | Array, count: int | None) -> Test:
         if not len(contrasts := self.contrasts(null, count)):
             return Test.unavailable(0)
-        return self.estimates.combine(contrasts).test(exact=False)
+        return self.estimates.combine(contrasts).cautiously(partial(Estimates.test, exact=False))
 
     def _null(self, null: str | Array) -> Array:
         """Orthonormal rows that span the null's curves at the landmarks."""

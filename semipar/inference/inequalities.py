@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array, ratio, row_norms
-from semipar.covariance.estimates import Test, critical_value
+from semipar.covariance.estimates import Estimates, Test, critical_value
 from semipar.inference.curves import SeriesCurve
 from semipar.smoothers.bases import thinned
 
@@ -32,18 +32,19 @@ def shape_test(curve: SeriesCurve, shape: str) -> Test:
     rows = [row for row in rows if row_norms(row) * np.ptp(at) > 1e-8]
     if not rows:
         return Test.unavailable(0)
-    found = curve.estimates.combine(
-        np.array(rows) * (-1 if shape in ("increasing", "convex") else 1)
-    )
+    sign = -1 if shape in ("increasing", "convex") else 1
+    return curve.estimates.combine(sign * np.array(rows)).cautiously(_none_positive)
+
+
+def _none_positive(found: Estimates) -> Test:
+    count = len(found.coef)
     if not (found.se > 0).all():
-        return Test.unavailable(len(rows))
+        return Test.unavailable(count)
     # Each t becomes the normal value with the same tail, so that few rows or clusters count.
     largest = np.max(-np.sign(found.coef) * special.ndtri((found.pvalues / 2).clip(1e-300)))
     draws = _draws(found.root / found.se[:, None], _DRAWS).max(axis=0)
-    bound = len(rows) * special.ndtr(-largest)
-    return Test(
-        float(largest), float(min((1 + np.sum(draws >= largest)) / (1 + _DRAWS), bound)), len(rows)
-    )
+    simulated, bound = (1 + np.sum(draws >= largest)) / (1 + _DRAWS), count * special.ndtr(-largest)
+    return Test(float(largest), float(min(simulated, bound)), count)
 
 
 def may_be_highest(curve: SeriesCurve, points: Array, alpha: float) -> Array:

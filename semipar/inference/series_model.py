@@ -121,7 +121,7 @@ class SeriesRegression:
         if noise := self.sample.noise:
             scores = replace(equations.scores[0], model_sd=np.broadcast_to(noise, self.sample.size))
             equations = replace(equations, scores=(scores,), asymptotic=True)
-        if not self.sample.family.is_linear:
+        if self.sample.has_heavy_tails:
             equations = replace(equations, df_share=self._df_share)
         return replace(equations, blocks=self.layout.blocks).after(first_step)
 

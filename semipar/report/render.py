@@ -19,7 +19,7 @@ _LATEX = str.maketrans(
     | {
         "\\": r"\textbackslash{}",
         "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
@@ -57,7 +57,8 @@ class Summary:
         caption, label : str, optional
             With a caption, which is text, the tabulars go into a ``table`` float.
         """
-        body = "\n\n\\medskip\n".join("\n".join(_latex(table)) for table in self.tables) + "\n"
+        small = any(len(table.header) > 6 for table in self.tables)
+        body = "\n\n\\medskip\n".join("\n".join(_latex(t, small)) for t in self.tables) + "\n"
         if caption is None:
             return body
         head = rf"\caption{{{_tex(caption)}}}" + (rf"\label{{{label}}}" if label else "")
@@ -190,7 +191,7 @@ def _aligned(cell: str, is_number: bool) -> str:
     return f"{whole}&{fraction or ''}{power}{closing}" + f"$^{{{stars}}}$" * bool(stars)
 
 
-def _latex(table: Table) -> Iterator[str]:
+def _latex(table: Table, small: bool) -> Iterator[str]:
     def line(row: Sequence[str], has_numbers: bool = False) -> str:
         if table.header:
             cells = [_aligned(cell, has_numbers) for cell in row[1:]]
@@ -203,7 +204,7 @@ def _latex(table: Table) -> Iterator[str]:
         yield rf"\noindent\textbf{{{_tex(table.title)}}}\par\nopagebreak\smallskip"
     if table.rows:
         columns = "l" + "r@{}l" * (len(table.header) - 1) if table.header else r"lp{0.7\linewidth}"
-        tight = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (len(table.header) > 6)
+        tight = r"\footnotesize\setlength{\tabcolsep}{3pt}" * small
         yield rf"\noindent{{{tight}\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
         yield r"\toprule"
         if table.header:
@@ -212,7 +213,7 @@ def _latex(table: Table) -> Iterator[str]:
             yield from [r"\midrule"] * (at in table.rules) + [
                 line(row, at < min(table.rules, default=at + 1))
             ]
-        yield from (r"\bottomrule", r"\end{tabular}}")
+        yield from (r"\bottomrule", r"\end{tabular}}" + r"\par\smallskip" * bool(table.notes))
     for note in table.notes:
         yield rf"\par\noindent{{\footnotesize {_tex(note)}\par}}"
 

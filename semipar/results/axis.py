@@ -84,6 +84,8 @@ class Axis:
         # Towards the middle of the data, where the transformation is sure to exist.
         step = np.copysign(step, np.median(self.seen) - values)
         near, far = self._change(values + step, values), self._change(values + 2 * step, values)
+        # A root at zero has no slope, and rises by far less in the second step than in the first.
+        near = np.where(np.abs(far) < 1.9 * np.abs(near), np.nan, near)
         return (4 * near - far) / (2 * step), (far - 2 * near) / step**2
 
     def columns(self, terms: str, rows: Array | slice) -> Array:
@@ -94,7 +96,12 @@ class Axis:
             raise FormulaError(
                 f'against takes terms in {name} alone, as in "{name} + log({name})".'
             )
-        sample = build_design(parsed, {"_outcome": self.seen[rows], name: self.seen[rows]}, {})[1]
+        values = self.seen[rows]
+        try:
+            sample = build_design(parsed, {"_outcome": values, name: values}, {})[1]
+        except FormulaError as error:
+            cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+            raise FormulaError(f"against takes terms in {name} alone. {cause}.") from None
         assert isinstance(sample, Sample)
         return sample.linear.matrix
 

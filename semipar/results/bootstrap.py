@@ -157,10 +157,12 @@ class Resampler:
                 "No bootstrap keeps two kinds of cluster whole. Use the fit's own intervals, or "
                 "cluster one way."
             )
+        if rows.effects and rows.covariance.independent and not rows.family.is_linear:
+            raise SemiparError("With a family and fe(), the bootstrap needs a fit with cluster=.")
         if self._method == "wild" and not rows.family.is_linear and rows is self._sample:
             raise SemiparError(
                 f"The wild bootstrap would not give outcomes that a {rows.family.name} model can "
-                'have. Use method="pairs"; with fe(), fit with cluster= and use "cluster".'
+                "have. Leave method out."
             )
         if self._method == "pairs" and rows.effects and rows.covariance.independent:
             raise SemiparError('Pairs would break up the fixed effects. Use method="wild".')

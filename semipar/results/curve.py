@@ -133,6 +133,7 @@ class Curve:
         labels, index = self._axis.points(at)
         rows, covered = self._with_chain(at, index, order, inside), self._smooth.covers(index)
         values = np.full(len(rows), np.nan)
+        covered &= ~np.isnan(rows).any(axis=1)
         values[covered] = _derivative(self._estimate.smooth_part, rows[covered], self._smooth)
         return self._table(pd.Series(values, labels), rows, alpha, _derivative_weights, covered)
 
@@ -215,7 +216,7 @@ class Curve:
         hypothesis : str
             The null. ``"zero"`` (the default), ``"constant"``, ``"linear"`` or ``"quadratic"``, in
             what stands inside ``s()``. Or ``"increasing"``, ``"decreasing"``, ``"convex"`` or
-            ``"concave"``; the statistic is then the largest z against that shape.
+            ``"concave"``, likewise; the statistic is then the largest z against that shape.
         against : str, optional
             In its place, a parametric form in the data column, such as ``"x + log(x)"``.
         """
@@ -231,7 +232,7 @@ class Curve:
             return shape_test(series, hypothesis)
         # A centred curve is zero if it is constant; one level's height says nothing of its curve.
         own = self._combination
-        has_height = own and own.has_level and (len(own.signs) > 1 or own.smooths[0].level is None)
+        has_height = own and own.has_level and (len(own.signs) > 1 or self._smooth.is_coefficient)
         return series.test("constant" if hypothesis == "zero" and not has_height else hypothesis)
 
     def plot(
@@ -337,11 +338,11 @@ class Curve:
     ) -> tuple[str, curve_plot.Picture]:
         smooth = self._smooth
         if kind == "response":
-            if smooth.key not in self._fit.sample.smooths or getattr(smooth, "level", "") is None:
+            if smooth.key not in self._fit.sample.smooths or smooth.is_coefficient:
                 raise SemiparError("A gap or a varying coefficient has no picture on that scale.")
             fit = self._combination.fit if self._combination else self._fit.valid_for(smooth.key)
             return f"mean of {fit.sample.name}", curve_plot.on_outcome_scale(
-                fit, smooth, points, alpha
+                fit, smooth, points, alpha, self._weights
             )
         if not derivative:
             return smooth.label, curve_plot.on_own_scale(self._fitted, points, alpha)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from semipar.arrays import Array, as_dense
+from semipar.arrays import Array
 from semipar.covariance.estimates import critical_value
 from semipar.estimators.fit import Fit
 from semipar.inference.fitted_curve import FittedCurve
@@ -30,16 +30,16 @@ def on_own_scale(curve: FittedCurve, points: Array, alpha: float) -> Picture:
     }
 
 
-def on_outcome_scale(fit: Fit, smooth: Smooth, points: Array, alpha: float) -> Picture:
+def on_outcome_scale(
+    fit: Fit, smooth: Smooth, points: Array, alpha: float, weights: Array
+) -> Picture:
     """The outcome's mean along one curve, with the rest of the index at its mean over its rows."""
     layout, sample, curve = fit.joint.layout, fit.sample, fit.curves[smooth.key].estimate
-    columns = [as_dense(block[smooth.rows]).mean(axis=0) for block in layout.columns(sample.inputs)]
+    shares, term = weights[smooth.rows] / weights[smooth.rows].sum(), layout.curves[smooth.key]
+    columns = [shares @ block[smooth.rows] for block in layout.columns(sample.inputs)]
     rows = np.tile(np.concatenate([[1.0] * layout.intercept, *columns]), (len(points), 1))
-    term = layout.curves[smooth.key]
-    rows[:, layout.blocks[smooth.key]] += term.centred(points) - term.centred(smooth.index).mean(
-        axis=0
-    )
-    index = fit.index[smooth.rows].mean() + curve(points) - curve(smooth.index).mean()
+    rows[:, layout.blocks[smooth.key]] += term.centred(points) - shares @ term.centred(smooth.index)
+    index = shares @ (fit.index[smooth.rows] - curve(smooth.index)) + curve(points)
     se, df = fit.joint.estimates.errors_at(rows.__getitem__, len(rows))
     half, mean = (
         np.where(smooth.covers(points), critical_value(alpha, df) * se, np.nan),

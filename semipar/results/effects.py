@@ -1,6 +1,7 @@
 """Average marginal effects, by moving one variable of the data at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from semipar.formula.frame import Frame
 from semipar.formula.values import Cells
 
 _MOST_LEVELS = 50
+#: In standard deviations of a variable.
+_STEP = 1e-6
 
 
 #: From a variable, its new values and a divisor for each row: the mean of the predictions over the
@@ -32,7 +35,8 @@ def average_effects(
     found = dict(pair for name in variables for pair in _changes(data, name, factors, average))
     table = np.array([*found.values()]) if found else np.empty((0, 2))
     spread = estimates.combine(table[:, 1:])
-    return list(found), Estimates(table[:, 0], spread.known_root + 0 * table[:, :1], spread.df)
+    root = np.where(np.isnan(table[:, :1]), np.nan, spread.known_root)
+    return list(found), Estimates(table[:, 0], root, spread.df)
 
 
 def _changes(
@@ -43,13 +47,18 @@ def _changes(
     jumps = [factor for factor in factors if factor.jumps and variable in factor.variables]
     if values.dtype == np.float64 and not jumps:
         if values.isin([0, 1]).all():
-            yield variable, average(variable, 1.0, 1) - average(variable, 0.0, 1)
-        else:
-            # One-sided at the ends of the range, beyond which curves are flat.
-            step, ends = 1e-6 * values.std(), (values.min(), values.max())
-            ahead, behind = (np.clip(values.to_numpy() + move, *ends) for move in (step, -step))
-            gap = np.where(ahead > behind, ahead - behind, np.nan)
-            yield variable, average(variable, ahead, gap) - average(variable, behind, gap)
+            yield variable, _less(average(variable, 1.0, 1), average(variable, 0.0, 1))
+            return
+        found = _slope(values.to_numpy(), partial(average, variable), _STEP)
+        if any(factor.expression and variable in factor.variables for factor in factors):
+            # An infinite slope, as of a root at zero, shows as one that depends on the step.
+            coarse = _slope(values.to_numpy(), partial(average, variable), 4 * _STEP)
+            found = (
+                found
+                if np.allclose(coarse, found, 0.01, 1e-4 * np.abs(found).max())
+                else found * np.nan
+            )
+        yield variable, found
         return
     if any(len(factor.levels or ()) > _MOST_LEVELS for factor in jumps):
         return  # Fixed effects, as of states or firms.
@@ -62,4 +71,17 @@ def _changes(
     base, *others = cells.levels(declared=True)
     start = average(variable, base, 1)
     for level in others:
-        yield f"{variable}[T.{level}]", average(variable, level, 1) - start
+        yield f"{variable}[T.{level}]", _less(average(variable, level, 1), start)
+
+
+def _slope(values: Array, average: Callable[[Any, Any], Array], step: float) -> Array:
+    """One-sided at the ends of the range, beyond which curves are flat."""
+    moves, ends = np.array([step, -step]) * values.std(), (values.min(), values.max())
+    ahead, behind = (np.clip(values + move, *ends) for move in moves)
+    gap = np.where(ahead > behind, ahead - behind, np.nan)
+    return _less(average(ahead, gap), average(behind, gap))
+
+
+def _less(first: Array, second: Array) -> Array:
+    """A difference, without what is only rounding."""
+    return np.where(np.abs(first - second) < 1e-14 * np.abs(first), 0.0, first - second)

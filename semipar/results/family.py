@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.errors import check_choice
+from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.family import FamilyFit
 from semipar.estimators.separation import settled_stretch
 from semipar.families import GAUSSIAN, Family
@@ -16,7 +16,7 @@ from semipar.report import plots
 from semipar.report.table import Table, number
 from semipar.results import tables
 from semipar.results.lasso import LassoResults
-from semipar.results.prediction import Prediction
+from semipar.results.prediction import Points, Prediction
 from semipar.sample import Sample
 
 _UNITS = {
@@ -107,6 +107,18 @@ class FamilyResults(LassoResults):
         plots.residuals(axes, self._family_fit.mean, self._pearson)
         return axes[0].figure
 
+    def _points(self, new: Any) -> Points:
+        points = super()._points(new)
+        for key, low, high in self._family_fit.stretches if len(points.complete) else ():
+            values, used = points.inputs.indexes[key][:, 0], points.inputs.multipliers.get(key, 1)
+            if new is not None and (lost := (values >= low) & (values <= high) & (used != 0)).any():
+                rows = listing(points.labels[points.complete[lost]].tolist())
+                raise IdentificationError(
+                    f"The fit says nothing about the new rows {rows}: they are in the stretch of "
+                    f"{key} whose outcomes were all alike, and that was dropped. Drop such rows."
+                )
+        return points
+
     def _scale(self, kind: str) -> Family:
         check_choice("kind", kind, ("response", "link"))
         return self._input.family if kind == "response" else GAUSSIAN
@@ -147,7 +159,7 @@ class FamilyResults(LassoResults):
         elif sample.family.is_binary:
             words = f"the event is {self._design.event}, in {sample.response.sum():,.0f} rows"
         else:
-            words = f"counts, zero in {np.sum(sample.response == 0):,} rows"
+            words = f"counts, with a mean of {number(sample.response.mean(), 3)}"
         return [("Outcome", words), *super()._method()]
 
     def _tables(self, alpha: float) -> list[Table]:

@@ -23,6 +23,10 @@ from semipar.sample import Sample
 class FirstStageResults(Results):
     """An endogenous variable's regression on the instruments and the controls."""
 
+    def marginal_effects(self, *, alpha: float = 0.05) -> Any:
+        """Not for a first stage."""
+        raise SemiparError("For a first stage's marginal effects, fit it with semipar.plm.")
+
     def _points(self, new: Any) -> Points:
         if new is not None:
             raise SemiparError("To predict a first stage on new rows, fit it with semipar.plm.")

@@ -1,12 +1,14 @@
 """Average marginal effects on the outcome of a model with one equation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array, Block
+from semipar.arrays import Array, Block, row_norms
+from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit, JointCoefficients, JointModel
 from semipar.formula.design import Design
@@ -16,39 +18,39 @@ from semipar.results.coefficients import tidy_frame
 from semipar.results.effects import average_effects
 from semipar.terms.layout import LINEAR, Inputs
 
+#: A level has no average effect if more than this share of the rows are beyond its curve's data.
+_MOST_BEYOND = 0.05
+
 
 def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> pd.DataFrame:
     """The effects of the variables in the terms that the fit reports."""
     linear, equation = fit.sample.linear, design.outcome
-    columns = [at for at in fit.predictor.support if linear.names[at] in fit.names]
-    curved = {
-        name
-        for i in equation.indexes
-        if i.levels.keys() & fit.curves
-        for f in i.all_factors
-        for name in f.variables
-    }
-    straight = set().union(*map(equation.column_variables, linear.origins[columns])) - curved
+    terms: dict[str, list[str]] = {name: [] for name in equation.variables}
+    for at in (at for at in fit.predictor.support if linear.names[at] in fit.names):
+        for name in equation.column_variables(linear.origins[at]):
+            terms[name].append(linear.names[at])
+    for index in equation.indexes:
+        for name in (name for factor in index.all_factors for name in factor.variables):
+            terms[name] += [key for key in index.levels if key in fit.curves]
     absorbed = {name for term in equation.effects for f in term.all_factors for name in f.variables}
-    fit = fit.valid_for(*fit.curves, *(linear.names[at] for at in columns))
-    tables: list[pd.DataFrame] = []
-    # Linear terms agree with the coefficients. The slopes of those bases would be noisy, so curves
-    # are the penalised ones, with their own intervals.
-    own = fit.coefficients
-    unpenalised = (
-        SeriesModel(own.layout, own.joint)
-        if isinstance(own, JointCoefficients) and own.layout
-        else fit.joint
-    )
-    for used, model in ((straight, unpenalised), (curved, fit.joint)):
-        variables = [name for name in equation.variables if name in used - absorbed]
-        if variables or not tables:
-            mover = _Mover(design, fit, model, weights)
-            names, found = average_effects(
-                mover.data, variables, equation.factors, mover, model.estimates
-            )
-            tables.append(tidy_frame(found, pd.Index(names, dtype=str), alpha))
+    tables = [tidy_frame(fit.estimates([]), pd.Index([], dtype=str), alpha)]
+    movers: dict[Estimates, _Mover] = {}
+    for name in (name for name, own in terms.items() if own and name not in absorbed):
+        model = _model_for(fit.valid_for(*terms[name]), terms[name])
+        if model.estimates not in movers:
+            movers = {model.estimates: _Mover(design, fit, model, weights)}
+        mover = movers[model.estimates]
+        names, found = average_effects(mover.data, [name], equation.factors, mover, mover.estimates)
+        tables.append(tidy_frame(found, pd.Index(names, dtype=str), alpha))
     return pd.concat(tables).rename_axis(f"effect on {fit.sample.name}")
+
+
+def _model_for(fit: Fit, terms: Sequence[str]) -> JointModel:
+    """That of the coefficients; for a curve the penalised one, whose slopes are less noisy."""
+    own = fit.coefficients
+    if isinstance(own, JointCoefficients) and own.layout and not fit.curves.keys() & terms:
+        return SeriesModel(own.layout, own.joint)
+    return fit.joint
 
 
 class _Mover:
@@ -66,10 +68,17 @@ class _Mover:
         }
         self._start = self._at(sample.inputs)
         #: How the effects move against each coefficient; without a link that cancels.
-        self._absorbed = None
+        self._absorbed, self.estimates = None, model.estimates
         if sample.effects and not sample.family.is_linear:
             rows = self._layout.rows(sample.inputs)
             self._absorbed = rows - sample.effects.within(rows)
+            # The constant then stands for the effects' common level, whose error is its own.
+            self._absorbed[:, 0], root = 0.0, np.pad(model.estimates.root, ((0, 0), (0, 1)))
+            root[0] = 0.0
+            root[0, -1] = row_norms(sample.all_weights * fit.resid) / np.sqrt(
+                sample.size * fit.df_resid
+            )
+            self.estimates = replace(model.estimates, root=root)
 
     def __call__(self, variable: str, values: Any, per: Any) -> Array:
         sample, layout, shares = self._fit.sample, self._layout, self._shares / per
@@ -86,7 +95,17 @@ class _Mover:
             inputs = self._design.outcome.moved(Frame(moved), sample.linear, sample.inputs.effects)
         except IdentificationError:  # Some rows would move to a cell without data.
             return np.full(1 + layout.size, np.nan)
-        return self._mean(*self._at(inputs), shares)[0]
+        found = self._mean(*self._at(inputs), shares)[0]
+        return found * np.nan if self._beyond(inputs) > _MOST_BEYOND else found
+
+    def _beyond(self, inputs: Inputs) -> float:
+        """The share of rows that would lie outside the data of their level's curve."""
+        smooths = self._fit.sample.smooths
+        return sum(
+            self._shares[(factor != 0) & ~smooths[key].covers(inputs.indexes[key])].sum()
+            for key, factor in inputs.multipliers.items()
+            if not smooths[key].is_coefficient
+        )
 
     def _at(self, inputs: Inputs) -> tuple[list[Block], Array, Array]:
         """The model's columns, the fit's index, and the model's less the fit's."""

@@ -145,8 +145,8 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
     if large := [term.factors[0].label for term in design.outcome.effects if term.as_category]:
         notes.append(f"Absorbed for their size, and in fixed_effects: {names_in_words(large)}.")
     if shown and any(isinstance(curve, ResmoothedCurve) for curve in fit.curves.values()):
-        on_bases = getattr(fit.coefficients, "layout", True)
-        source = "unpenalised splines" if on_bases else "differences"
+        layout = getattr(fit.coefficients, "layout", None)
+        source = "differences" if layout and not layout.curves else "unpenalised splines"
         notes.append(f"The coefficients are from {source}; predict uses the penalised fit.")
     notes += fixed_effects(linear) + _controls(fit, shown)
     hidden = len({*compress(linear.names, ~linear.fixed_effects)} & {*fit.names} - {*shown})
@@ -261,8 +261,9 @@ def _by_notes(fit: Fit, smooths: Sequence[Varying]) -> list[str]:
             )
         elif smooth.absorbs:
             notes.append(
-                f"Coefficients of {smooth.by} are gaps between its curves, averaged over all the "
-                f"rows' {smooth.name}. test_equal() tests that the curves have one shape."
+                f"Coefficients of {smooth.by} are gaps between its curves, averaged over the range "
+                f"of {smooth.name} that they share, or else between their nearest ends. "
+                "test_equal() tests that the curves have one shape."
             )
     return notes
 

@@ -49,6 +49,11 @@ class Smooth:
         return self.label
 
     @property
+    def is_coefficient(self) -> bool:
+        """Whether it is the varying coefficient of a number."""
+        return False
+
+    @property
     def whole(self) -> Array:
         """The index on all the rows."""
         return self.index

@@ -1,40 +1,48 @@
 """A curve times a known factor: one level's curve, or a coefficient that varies."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.smoothers.bases import Basis
+from semipar.smoothers.bases import Basis, thinned
 from semipar.smoothers.series import Series
 from semipar.terms.smooth import Smooth
 
 #: With more levels than the first, a level's basis stays small: cost grows with the square of all.
 _FEW_LEVELS, _SMALL = 8, 14
+_QUANTILES = 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Varying(Smooth):
     """One curve of ``s(x, by=...)``. Its ``index`` has only the rows whose factor is not zero.
 
-    It averages zero over all the rows' values of x. So the linear column of a number has its
-    average coefficient, and those of the levels have their average gaps.
+    It averages zero over the rows in the range that all the term's curves share. So the linear
+    column of a number has its average coefficient, and those of the levels have their average gaps.
     """
 
     by: str
     #: ``None`` for a number; and all the levels.
     level: str | None
     levels: tuple[str, ...]
-    #: The index and the factor on all the rows, and quantiles that stand for that index.
+    #: The index and the factor on all the rows, and quantiles of those that centre it.
     all_index: Array = field(repr=False)
     factor: Array = field(repr=False)
-    quantiles: Array = field(repr=False)
+    quantiles: Array = field(repr=False, default_factory=lambda: np.empty(0))
 
     @property
     def label(self) -> str:
         """The term as the summary shows it."""
         return varying_key(super().label, self.by, self.level)
+
+    @property
+    def is_coefficient(self) -> bool:
+        """Whether it is the varying coefficient of a number."""
+        return self.level is None
 
     @property
     def whole(self) -> Array:
@@ -88,3 +96,25 @@ class Varying(Smooth):
 def varying_key(curve: str, by: str, level: str | None) -> str:
     """The name of a curve times a number, or in one level."""
     return f"{curve}:{by}" + ("" if level is None else f"[{level}]")
+
+
+def centred_together(smooths: Iterable[Smooth]) -> list[Smooth]:
+    """Some curves; those of each ``by`` with the points that centre them."""
+    found: list[Smooth] = []
+    for _, group in groupby(smooths, lambda s: (s.name, s.by) if isinstance(s, Varying) else s):
+        term = list(group)
+        if not (varying := [smooth for smooth in term if isinstance(smooth, Varying)]):
+            found += term
+            continue
+        low = np.max([smooth.index.min(axis=0) for smooth in term], axis=0)
+        high = np.min([smooth.index.max(axis=0) for smooth in term], axis=0)
+        whole = varying[0].whole
+        shared = whole[((whole >= low) & (whole <= high)).all(axis=1)]
+        # Curves keep their values beyond their rows, so without any, their nearest ends compare.
+        points = (
+            thinned(shared[np.lexsort(shared.T)], _QUANTILES)
+            if len(shared)
+            else (low + high)[None] / 2
+        )
+        found += [replace(smooth, quantiles=points) for smooth in varying]
+    return found

@@ -37,7 +37,9 @@ def test_fixed_curves_equal_interactions():
     assert_allclose(ours.tidy(terms="x"), theirs.tidy(terms="x"), atol=1e-10)
     new = data[np.abs(data["g"]) < 1.8]
     assert_allclose(*(fit.get_prediction(new).summary_frame() for fit in (ours, theirs)), atol=1e-7)
-    assert_allclose(ours.params["group[T.b]"], gap(ours).predict(data["g"]).mean(), rtol=1e-2)
+    assert_allclose(
+        ours.params["group[T.b]"], gap(ours).conf_int(data["g"]).dropna()["estimate"].mean()
+    )
     assert_allclose(
         *(fit.marginal_effects().loc["group[T.b]"] for fit in (ours, theirs)), 1e-2, 1e-9
     )
@@ -155,3 +157,19 @@ def test_a_missing_level_lists_the_choices():
     for options in ({}, {"level": "c"}):
         with pytest.raises(SemiparError, match="level='a', level='b'"):
             fit.smooth("g", **options)
+
+
+def test_levels_with_different_ranges_show_no_false_gap():
+    data = sample(tilt=0).query("group == 'a' or g > 0").eval("y = y - 0.5 * (group == 'b') + g")
+    fit = semipar.plm("y ~ x + z | s(g, by=group)", data)
+    assert abs(fit.tvalues["group[T.b]"]) < 3
+    assert fit.marginal_effects().loc["group[T.b]"].isna().all()
+
+
+def test_separated_rows_do_not_centre_the_curves():
+    data = sample().eval("y = exp(y / 2) * (firm > 9)").eval("g = g + 3 * (firm <= 9)")
+    fits = (
+        semipar.plm("y ~ x | s(g, by=z, df=4) + fe(firm)", own, family="poisson")
+        for own in (data, data.query("y > 0"))
+    )
+    assert_allclose(*(fit.tidy() for fit in fits), rtol=1e-5, atol=1e-12)

@@ -94,6 +94,8 @@ def test_poisson_effects_equal_dummies(options):
     assert_allclose(
         ours.marginal_effects()["estimate"], dummies.marginal_effects()["estimate"], 1e-5
     )
+    if not options:
+        assert_allclose(*(fit.marginal_effects()["se"] for fit in (ours, dummies)), rtol=0.05)
     with pytest.raises(IdentificationError, match="says nothing"):
         ours.predict(data[:1])
 
@@ -186,6 +188,8 @@ def test_a_separated_stretch_of_a_curve():
     fit = semipar.plm("y ~ x + d | s(g)", data, family="logit")
     assert fit.nobs == (data["g"] >= data.query("y == 1")["g"].min()).sum()
     assert fit.smooth().predict().abs().max() < 3
+    with pytest.raises(IdentificationError, match="that was dropped"):
+        fit.predict(data)
     with pytest.raises(IdentificationError, match=r"'s\(g\)' predicts 'y' perfectly"):
         semipar.plm("y ~ x | s(g, df=8)", data, family="logit")
 
@@ -221,6 +225,7 @@ def test_a_bad_outcome_shows_its_row(family, cell):
     ("formula", "options", "words"),
     [
         ("y ~ x | fe(unit)", {}, "incidental parameter"),
+        ("y ~ x + C(unit)", {}, "incidental parameter"),
         ("y ~ iv(x ~ w)", {}, r"iv\(\) cannot be combined"),
         ("y ~ x | s(g)", {"smoother": "kernel"}, "has no form"),
         ("y ~ x | select(d ~ x + w)", {}, "linear outcome"),
@@ -238,3 +243,10 @@ def test_a_gaussian_offset():
     assert_allclose(fit.tidy(), plain.tidy())
     assert_allclose(fit.predict(data), plain.fittedvalues + np.log(data["w"]))
     assert_allclose(fit.fittedvalues + fit.resid, data["y"], atol=1e-12)
+
+
+def test_curve_tests_keep_their_size_with_ten_events():
+    draws = (sample(seed=seed).assign(y=np.arange(600) < 10) for seed in range(40))
+    curves = [semipar.plm("y ~ x | s(g)", data, family="logit").smooth() for data in draws]
+    for null in ("zero", "linear", "increasing"):
+        assert sum(curve.test(null).pvalue < 0.05 for curve in curves) <= 6

@@ -175,3 +175,12 @@ def test_latex_for_a_paper(wages):
     assert r"\$x\$" in latex
     assert r"\times 10^{-" in latex
     assert "e-0" not in latex
+
+
+def test_an_infinite_slope_gets_no_number(wages):
+    assert np.isnan(semipar.plm("lwage ~ sqrt(tenure)", wages).marginal_effects().iloc[0, 0])
+    curve = semipar.plm("lwage ~ s(sqrt(tenure))", wages).smooth()
+    assert curve.average_derivative().isna().all(axis=None)
+    assert curve.derivative([0, 1])["estimate"].isna().tolist() == [True, False]
+    found = semipar.plm("lwage ~ educ + center(educ):female", wages).marginal_effects()
+    assert found.loc["female", "estimate"] == 0

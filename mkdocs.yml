@@ -11,6 +11,7 @@ nav:
       - vignettes/families.md
       - vignettes/wide.md
       - vignettes/selection.md
+      - vignettes/treatments.md
       - vignettes/houses.md
       - vignettes/smoothers.md
       - vignettes/papers.md
@@ -21,6 +22,7 @@ nav:
       - panels.md
       - instruments.md
       - families.md
+      - treatments.md
       - output.md
       - translations.md
       - errors.md

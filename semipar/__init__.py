@@ -19,6 +19,7 @@ from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
+from semipar.results.treatment import TreatmentResults
 
 __version__ = "0.4.0"
 
@@ -37,6 +38,7 @@ __all__ = [
     "Results",
     "SelectionResults",
     "SemiparError",
+    "TreatmentResults",
     "additive",
     "compare",
     "datasets",

@@ -13,6 +13,7 @@ from semipar.estimators.differencing import fit_differenced
 from semipar.estimators.family import fit_family
 from semipar.estimators.fit import Fit
 from semipar.estimators.heckman import fit_heckman
+from semipar.estimators.heckprobit import fit_heckprobit
 from semipar.estimators.iv import fit_iv
 from semipar.estimators.plm import fit_plm
 from semipar.estimators.selection import fit_selection
@@ -23,10 +24,11 @@ from semipar.formula.parse import ModelFormula, parse
 from semipar.penalty.rules import check_penalty
 from semipar.results.differenced import DifferencedResults
 from semipar.results.family import FamilyResults
-from semipar.results.heckman import HeckmanResults
+from semipar.results.heckman import HeckmanResults, HeckprobitResults
 from semipar.results.iv import IVResults
 from semipar.results.lasso import LassoResults
 from semipar.results.selection import SemiparametricSelectionResults
+from semipar.results.treatment import NormalTreatmentResults, SemiparametricTreatmentResults
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers import Difference, Series, Spline, resolve
 from semipar.smoothers.base import Smoother
@@ -58,7 +60,8 @@ def plm(
     formula : str
         ``"y ~ x | s(g)"`` is the partially linear model, ``"y ~ x | select(d ~ x + z)"`` the
         semiparametric selection model, and ``"y ~ x | s(a) + s(b)"`` the additive model;
-        ``+ fe(firm)`` absorbs fixed effects, and ``+ iv(educ ~ near)`` instruments a term. A
+        ``+ fe(firm)`` absorbs fixed effects, and ``+ iv(educ ~ near)`` instruments a term.
+        ``treat()`` or ``switch()`` in place of ``select()`` is for a chosen treatment. A
         formula is code: never build one from text that you do not trust.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
@@ -102,13 +105,17 @@ def plm(
     dependence = Dependence("HC2" if cov_type is None else cov_type, cluster, time, lags)
     if selects := parsed.selection is not None:
         _check_selection(parsed, dependence, weights)
-        if isinstance(chosen, Difference):
-            raise SemiparError("Differencing is not for select(). Leave the smoother out.")
+        if isinstance(chosen, Difference) or not (
+            parsed.choice == "select" or isinstance(chosen, Series)
+        ):
+            raise SemiparError(f"{parsed.choice}() takes no {chosen.name}. Leave the smoother out.")
     if method is not None:
         check_choice("method", method, ("2sls", "liml"))
         if parsed.instruments is None:
             raise SemiparError("method is for instruments. Add iv(x ~ z), or leave method out.")
-    rule = check_penalty(penalty, (*_RULES, "zhu") if selects else _RULES)
+    rule = check_penalty(
+        penalty, (*_RULES, "zhu") if selects and parsed.choice == "select" else _RULES
+    )
     design, sample = build_design(
         parsed,
         data,
@@ -123,7 +130,8 @@ def plm(
     if isinstance(sample, SelectedSample):
         both = partial(fit_selection, smoother=chosen, penalty=rule)
         fit = both(sample)
-        return SemiparametricSelectionResults(design, fit.outcome, both, fit)
+        kind = SemiparametricTreatmentResults if design.sides else SemiparametricSelectionResults
+        return kind(design, fit.outcome, both, fit)
     if sample.instruments:
         return IVResults.of(
             design, sample, partial(fit_iv, smoother=chosen, penalty=rule, method=method)
@@ -146,6 +154,7 @@ def heckman(
     formula: str,
     data: Any,
     *,
+    family: str = "gaussian",
     method: str = "ml",
     cov_type: str | None = None,
     cluster: Any = None,
@@ -157,9 +166,12 @@ def heckman(
     ----------
     formula : str
         Such as ``"lwage ~ educ | select(works ~ educ + kids)"``. Where the indicator is 0, the
-        outcome may be anything.
+        outcome may be anything. With ``treat()`` in place of ``select()`` the indicator is a chosen
+        treatment, and with ``switch()`` each of its sides has an outcome equation.
     data : frame
         pandas, polars, pyarrow or a dict of arrays. It is not changed.
+    family : {"gaussian", "probit"}
+        The second is for a binary outcome, with ``select()`` and maximum likelihood.
     method : {"ml", "twostep"}
         Maximum likelihood starts from several values of rho, and reports the highest maximum.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, optional
@@ -173,6 +185,7 @@ def heckman(
     Returns
     -------
     HeckmanResults
+        Also a :class:`TreatmentResults` with ``treat()`` or ``switch()``.
     """
     parsed = parse(formula)
     check_choice("method", method, ("ml", "twostep"))
@@ -190,11 +203,21 @@ def heckman(
     if method == "ml" and kind in ("HC2", "HC3"):
         raise SemiparError(f'{kind} is not defined for this likelihood. Use cov_type="HC1".')
     _check_selection(parsed, dependence, weights)
-    design, sample = build_design(parsed, data, _caller_scope(), dependence, weights=weights)
+    check_choice("family", family, ("gaussian", "probit"))
+    if family == "probit" and (method != "ml" or parsed.choice != "select"):
+        raise SemiparError(
+            'A binary outcome takes select() and method="ml". For a treatment, leave family out.'
+        )
+    design, sample = build_design(
+        parsed, data, _caller_scope(), dependence, weights=weights, family=FAMILIES[family]
+    )
     assert isinstance(sample, SelectedSample)
-    estimator = partial(fit_heckman, method=method)
+    estimator: partial[Any] = partial(fit_heckman, method=method)
+    results = NormalTreatmentResults if design.sides else HeckmanResults
+    if family == "probit":
+        estimator, results = partial(fit_heckprobit), HeckprobitResults
     fit = estimator(sample)
-    return HeckmanResults(design, fit.outcome, estimator, fit)
+    return results(design, fit.outcome, estimator, fit)
 
 
 def additive(
@@ -312,7 +335,8 @@ def _family(name: str, parsed: ModelFormula) -> Family:
         )
     if parsed.selection and not FAMILIES[name].is_linear:
         raise SemiparError(
-            "A semiparametric selection model has a linear outcome. Leave family out."
+            "A semiparametric selection model has a linear outcome. Leave family out; or, for "
+            'a binary one, use semipar.heckman with family="probit".'
         )
     return FAMILIES[name]
 

@@ -146,10 +146,13 @@ class Sample:
         """The curves of the formula, without any in a selection index."""
         return {key: smooth for key, smooth in self.smooths.items() if key != SELECTION_BIAS}
 
-    def with_index(self, index: Array) -> "Sample":
+    def with_bias(self, bias: SelectionBias) -> "Sample":
         """The sample with a curve in a selection index, in place of any earlier one."""
-        bias = SelectionBias(("selection index",), index[:, None])
         return replace(self, smooths={**self.own_smooths, SELECTION_BIAS: bias})
+
+    def with_index(self, index: Array) -> "Sample":
+        """The same for the selected side alone."""
+        return self.with_bias(SelectionBias(("selection index",), index[:, None]))
 
     def leave_out_curves(self, reasons: Mapping[str, str]) -> "Sample":
         """Drop curves that cannot be estimated; that is an error for one that was asked for."""
@@ -199,10 +202,12 @@ class SelectedSample:
     observed: Array
     #: Names of the selection columns that use a variable which the outcome equation does not.
     excluded: frozenset[str]
+    #: If the outcome is seen on both sides of the choice: how many errors its equation has.
+    regimes: int | None = None
 
     def resampled(self, counts: Array) -> "SelectedSample":
         """The sample with each row of the selection equation drawn so many times."""
         seen = counts[self.observed]
         observed = (np.cumsum(counts > 0) - 1)[self.observed[seen > 0]]
         outcome, selection = self.outcome.resampled(seen), self.selection.resampled(counts)
-        return SelectedSample(outcome, selection, observed, self.excluded)
+        return replace(self, outcome=outcome, selection=selection, observed=observed)

@@ -15,6 +15,7 @@ import semipar
         ("wagepan", 4360),
         ("card", 3010),
         ("crime1", 2725),
+        ("catholic", 7430),
     ],
 )
 def test_datasets(name, rows):

@@ -158,7 +158,9 @@ class Hat:
             pulls, same = [], 0.0
             for units, weights in zip(self.units, self._weights, strict=True):
                 rows = units.times(contrasts[some].reshape(-1, regressors))
-                rows = (rows * np.sqrt(weights[2])[..., None]).reshape(*rows.shape[:2], -1, count)
+                rows = (rows * np.sqrt(weights[2])[..., None]).reshape(
+                    *rows.shape[:2], some.stop - some.start, count
+                )
                 rows = rows.transpose(2, 0, 1, 3)
                 same += _pair_variance(rows * np.sqrt(units.leverage)[..., None]).sum(axis=1)
                 pulls.append(np.einsum("mgrq,grk->mqgk", rows, units.rows, optimize=count > 1))

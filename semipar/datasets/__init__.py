@@ -21,6 +21,8 @@ _CREDITS = {
     "dummies are joined in one column.",
     "crime1": "2725 young men in California with an earlier arrest, and their arrests in 1986 "
     "(narr86), from Jeffrey Grogger (1991).",
+    "catholic": "7430 pupils' twelfth-grade scores, and whether their high school was Catholic, "
+    "from Joseph Altonji, Todd Elder and Christopher Taber (2005).",
 }
 
 
@@ -29,7 +31,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1", "catholic"}
 
     Returns
     -------
@@ -46,7 +48,7 @@ def describe(name: str) -> str:
 
     Parameters
     ----------
-    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1"}
+    name : {"wage1", "mroz", "hprice3", "wagepan", "card", "crime1", "catholic"}
     """
     check_choice("name", name, _CREDITS)
     return (

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from semipar.covariance import Robust
-from semipar.covariance.estimates import Test
+from semipar.covariance.estimates import Estimates, Test
 from semipar.errors import IdentificationError
 from semipar.estimators.heckman import HeckmanFit
+from semipar.estimators.probit import ChoiceStep
 from semipar.estimators.selection import SelectionFit
 from semipar.families.probit import mills
 from semipar.inference.series_model import SeriesRegression
-from semipar.smoothers.bases import Mills
 from semipar.solvers.least_squares import Regression
 from semipar.terms.layout import Layout
 from semipar.terms.smooth import SELECTION_BIAS, SeriesTerm
@@ -64,7 +64,7 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
     inside, outside = probit.index[chosen], probit.index[~chosen]
     excluded = probit.layout.intercept + np.flatnonzero(np.isin(probit.names, fit.excluded))
     sample = outcome.sample
-    ratio = mills(probit.index[fit.step.observed])
+    ratio = fit.step.signs * mills(fit.step.signs * probit.index[fit.step.observed])
     others = replace(
         outcome.layout,
         curves={k: t for k, t in outcome.layout.curves.items() if k != SELECTION_BIAS},
@@ -73,11 +73,12 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
     wald = likelihood_ratio = None
     if isinstance(fit, HeckmanFit) and fit.maxima:
         # On the scale of atanh rho, where the estimate is nearer to normal.
-        se = fit.maxima[0].estimates.block("rho").se.item() / (1 - fit.rho**2)
-        wald = Test.of_wald((np.arctanh(fit.rho) / se) ** 2, 1, probit.sample.covariance.df(np.inf))
+        rho = fit.maxima[0].estimates.block("rho")
+        root = rho.known_root / (1 - rho.coef[:, None] ** 2)
+        wald = Estimates(np.arctanh(rho.coef), root, probit.sample.covariance.df(np.inf)).wald()
         if probit.sample.covariance.kind == "nonrobust":
             likelihood_ratio = Test.of_wald(
-                max(2 * (fit.maxima[0].loglik - fit.independent_loglik), 0), 1
+                max(2 * (fit.maxima[0].loglik - fit.independent_loglik), 0), len(fit.errors)
             )
     return Diagnostics(
         rows=len(chosen),
@@ -87,7 +88,7 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
         exclusion_test=probit.estimates.take(excluded).test() if excluded.size else None,
         mills_r2=1 - explained.residual_squares / explained.total_squares,
         no_selection_test=wald or _no_selection(fit),
-        normality_test=_normality(fit, others),
+        normality_test=_normality(fit, others) if sample.family.is_linear else None,
         rho_wald_test=wald,
         rho_lr_test=likelihood_ratio,
         overlap=float(np.mean((outside >= inside.min()) & (outside <= inside.max()))),
@@ -95,7 +96,7 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
 
 
 def _no_selection(fit: SelectionFit) -> Test:
-    if isinstance(fit, HeckmanFit):
+    if isinstance(fit, HeckmanFit) or isinstance(fit.step, ChoiceStep):
         return fit.outcome.curve(SELECTION_BIAS).series.estimates.test()
     return fit.outcome.curve(SELECTION_BIAS).series.test("zero")
 
@@ -104,7 +105,7 @@ def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     """Test a parabola in the probability of selection, added to the Mills ratio."""
     step = fit.step
     sample = step.with_index(fit.outcome.sample)
-    bias = SeriesTerm(sample.smooths[SELECTION_BIAS], Mills(3))
+    bias = SeriesTerm(sample.smooths[SELECTION_BIAS], step.normal_basis(2))
     layout = replace(others, curves={**others.curves, SELECTION_BIAS: bias})
     try:
         regression = SeriesRegression(sample, layout)
@@ -114,4 +115,4 @@ def _normality(fit: SelectionFit, others: Layout) -> Test | None:
     equations = regression.equations(step.carried_into(regression))
     covariance = Robust("HC2") if sample.covariance.kind == "nonrobust" else equations.covariance
     model = regression.model(replace(equations, covariance=covariance))
-    return model.curve(SELECTION_BIAS).estimates.take(slice(1, None)).test()
+    return model.curve(SELECTION_BIAS).estimates.take(slice(len(step.regime_rows), None)).test()

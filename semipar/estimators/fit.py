@@ -49,14 +49,11 @@ class JointCoefficients:
     layout: Layout | None = None
 
     @classmethod
-    def of(
-        cls, sample: Sample, support: Array, joint: Estimates, **blocks: str
-    ) -> "JointCoefficients":
-        """The intercept and some linear columns; and blocks of one coefficient, by new names."""
+    def of(cls, sample: Sample, support: Array, joint: Estimates) -> "JointCoefficients":
+        """The intercept and some linear columns."""
         names = (sample.linear.names[column] for column in support)
         positions = {name: at for at, name in enumerate(names, joint.blocks[LINEAR].start)}
-        singles = {INTERCEPT: INTERCEPT, **blocks}.items()
-        return cls(joint, positions | {name: joint.blocks[key].start for name, key in singles})
+        return cls(joint, positions | {INTERCEPT: joint.blocks[INTERCEPT].start})
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The coefficients with these names."""

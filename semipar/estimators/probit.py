@@ -17,13 +17,14 @@ from semipar.estimators.separation import culprits
 from semipar.families import FAMILIES
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.plugin import MAX_PASSES, Plugin, plugin_level
-from semipar.sample import Sample
-from semipar.smoothers.bases import Expansion, slope
+from semipar.sample import Sample, SelectedSample
+from semipar.smoothers.bases import Basis, Expansion, Mills
 from semipar.solvers.glm_lasso import GlmLasso
 from semipar.solvers.least_squares import Regression
 from semipar.solvers.newton import glm_objective, maximise
 from semipar.terms.layout import LINEAR, Inputs, Layout
-from semipar.terms.smooth import SELECTION_BIAS
+from semipar.terms.sides import ChoiceBias, Hazard
+from semipar.terms.smooth import SELECTION_BIAS, SelectionBias
 
 _FAMILY = FAMILIES["probit"]
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
@@ -105,6 +106,15 @@ class Probit:
         return index
 
     @cached_property
+    def whole_basis(self) -> Array:
+        """The basis on all the rows, with zeros for the certain."""
+        if not self.perfect.signs.any():
+            return self.basis
+        basis = np.zeros((len(self.basis), self.sample.size))
+        basis[:, self.perfect.rows] = self.basis
+        return basis
+
+    @cached_property
     def equations(self) -> EstimatingEquations:
         """Those of weighted least squares at the last Newton step."""
         rows = self.perfect.rows
@@ -169,9 +179,29 @@ class IndexStep:
     probit: Probit
     observed: Array
 
-    def with_index(self, outcome: Sample) -> Sample:
-        """The outcome equation with a curve in the estimated index."""
-        return outcome.with_index(self.probit.index[self.observed])
+    def with_index(self, outcome: Sample, index: Array | None = None) -> Sample:
+        """The outcome equation with a curve in an index; by default the probit's own."""
+        return outcome.with_index(self.probit.index[self.observed] if index is None else index)
+
+    @cached_property
+    def signs(self) -> Array:
+        """1 for each observed row that is selected, and else -1."""
+        return 2 * self.probit.sample.response[self.observed] - 1
+
+    @cached_property
+    def censored(self) -> Array:
+        """The rows of the probit that have no outcome."""
+        unseen = np.bincount(self.observed, minlength=self.probit.sample.size) == 0
+        return np.flatnonzero(unseen & (self.probit.perfect.signs == 0))
+
+    @property
+    def regime_rows(self) -> list[Array]:
+        """The observed rows that share each error."""
+        return [np.arange(len(self.observed))]
+
+    def normal_basis(self, powers: int = 0) -> Basis:
+        """The bias under normal errors for each regime, and then powers of the probability."""
+        return Mills(1 + powers)
 
     def with_column(self, name: str) -> "IndexStep":
         """The step with one more column in the probit, if a Lasso left it out of there."""
@@ -198,14 +228,62 @@ class IndexStep:
     def carried_into(self, fit: SeriesRegression) -> FirstStep:
         """What the regression's covariance needs in order to carry the probit's error."""
         term = fit.layout.curves[SELECTION_BIAS]
-        curve, index = Expansion(term.basis, fit.coef(SELECTION_BIAS)), term.smooth.index
-        return self.with_slope(
-            slope(curve, index, index.min(), index.max()) * fit.sample.root_weights
+        assert isinstance(term.smooth, SelectionBias)
+        slopes = term.smooth.slope(
+            Expansion(term.basis, fit.coef(SELECTION_BIAS)), term.smooth.index
         )
+        return self.with_slope(slopes * fit.sample.root_weights)
 
     def with_slope(self, weighted_slope: Array) -> FirstStep:
         """The same, given the slope of the fit in the index."""
         return FirstStep(self.probit.equations, self.observed, self.columns * weighted_slope)
+
+
+@dataclass(frozen=True, eq=False)
+class ChoiceStep(IndexStep):
+    """The same for a regression on both sides of the choice."""
+
+    regimes: int
+    #: The names of the columns that the outcome equation does not have.
+    excluded: frozenset[str]
+
+    def with_index(self, outcome: Sample, index: Array | None = None) -> Sample:
+        """The outcome equation with a curve for each side."""
+        index = self.probit.index[self.observed] if index is None else index
+        both = np.column_stack([index, self.signs > 0])
+        bias = ChoiceBias(("selection index", "choice"), both, identified=self._identified)
+        return outcome.with_bias(bias)
+
+    @cached_property
+    def _identified(self) -> int:
+        """One less than the excluded variables' values (Brinch, Mogstad and Wiswall 2017).
+
+        Further functions would rest on the regressors' effects being exactly linear.
+        """
+        probit = self.probit
+        own = probit.layout.support[np.isin(probit.names, [*self.excluded])]
+        return max(
+            len(np.unique(probit.sample.linear.matrix[:, own] @ np.pi ** -np.arange(len(own)))) - 1,
+            1,
+        )
+
+    @property
+    def regime_rows(self) -> list[Array]:
+        """The observed rows that share each error."""
+        if self.regimes == 1:
+            return super().regime_rows
+        return [np.flatnonzero(self.signs == sign) for sign in (-1, 1)]
+
+    def normal_basis(self, powers: int = 0) -> Basis:
+        """The bias under normal errors for each regime, and then powers of the probability."""
+        return Hazard(self.regimes, powers)
+
+
+def first_step(probit: Probit, sample: SelectedSample) -> IndexStep:
+    """A probit as the first step of a sample's outcome equation."""
+    if sample.regimes is None:
+        return IndexStep(probit, sample.observed)
+    return ChoiceStep(probit, sample.observed, sample.regimes, sample.excluded)
 
 
 def _shares(sample: Sample) -> Array:

@@ -12,7 +12,14 @@ from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.fit import Fit
 from semipar.estimators.plm import fit_plm
-from semipar.estimators.probit import IndexStep, Probit, plugin_probit, probit_lasso
+from semipar.estimators.probit import (
+    ChoiceStep,
+    IndexStep,
+    Probit,
+    first_step,
+    plugin_probit,
+    probit_lasso,
+)
 from semipar.estimators.screening import screen, screen_wide
 from semipar.estimators.wide import SelectedControls
 from semipar.families import PROBIT
@@ -20,10 +27,9 @@ from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.penalty.rules import Penalty, ZhuRule
 from semipar.sample import Sample, SelectedSample
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.bases import slope
 from semipar.smoothers.series import Series
 from semipar.terms.layout import Inputs
-from semipar.terms.smooth import SELECTION_BIAS
+from semipar.terms.smooth import SELECTION_BIAS, SelectionBias
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +57,7 @@ class SelectionFit:
         if kind == "probability":
             return PROBIT.mean(inputs.indexes[SELECTION_BIAS][:, 0]) + 0 * offset
         # There is no outcome given selection in a level that is never selected, and vice versa.
+        offset = offset if inputs.sides is None else offset * (2 * inputs.sides - 1)
         exists = {"conditional": offset >= 0, "not-selected": offset <= 0}.get(kind, True)
         return np.where(exists, self._expected(kind, inputs), np.nan)
 
@@ -58,7 +65,7 @@ class SelectionFit:
         """How each prediction moves with the coefficients of ``uncertainty(kind)``."""
         rows, inputs = self.with_index(inputs)
         if kind == "probability":
-            return rows * PROBIT.mean_slope(inputs.indexes[SELECTION_BIAS])
+            return rows * PROBIT.mean_slope(inputs.indexes[SELECTION_BIAS][:, :1])
         outcome, by_index = self._slopes(kind, inputs)
         return np.hstack([outcome, rows * by_index[:, None]])
 
@@ -70,7 +77,11 @@ class SelectionFit:
         """Refuse a prediction that the model does not identify; without ``level``, its changes."""
         if kind == "unconditional" and not level:
             return
-        if kind in ("unconditional", "not-selected") and kind not in self.kinds:
+        if (
+            kind in ("unconditional", "not-selected")
+            and kind not in self.kinds
+            and not isinstance(self.step, ChoiceStep)
+        ):
             raise IdentificationError(
                 f'kind="{kind}" needs the level of the outcome, which cannot be told apart from '
                 "an unknown selection-bias curve. params and marginal_effects() give the "
@@ -82,7 +93,8 @@ class SelectionFit:
         """The columns that the probit uses, and the inputs with its index."""
         rows, offset = self.step.probit.columns_of(inputs.selection)
         index = (rows @ self.selection.coef + np.nan_to_num(offset))[:, None]
-        return rows, replace(inputs, indexes={**inputs.indexes, SELECTION_BIAS: index})
+        index = index if inputs.sides is None else np.column_stack([index, inputs.sides])
+        return rows, inputs.with_index(SELECTION_BIAS, index)
 
     def _expected(self, kind: str, inputs: Inputs) -> Array:
         return self.outcome.predictor(inputs)
@@ -90,7 +102,8 @@ class SelectionFit:
     def _slopes(self, kind: str, inputs: Inputs) -> tuple[Array, Array]:
         """Those of the expected outcome, in its own coefficients and in the index."""
         curve, index = self.outcome.curves[SELECTION_BIAS].series, inputs.indexes[SELECTION_BIAS]
-        by_index = slope(curve.function, index, curve.index.min(), curve.index.max())
+        assert isinstance(curve.term.smooth, SelectionBias)
+        by_index = curve.term.smooth.slope(curve.function, index)
         return self.outcome.joint.layout.rows(inputs), by_index
 
 
@@ -119,7 +132,7 @@ def fit_selection(sample: SelectedSample, smoother: Smoother, penalty: Penalty) 
 def _on_index(
     sample: SelectedSample, probit: Probit, penalised: bool, smoother: Smoother, penalty: Penalty
 ) -> SelectionFit:
-    step = IndexStep(probit, sample.observed)
+    step = first_step(probit, sample)
     fit = fit_plm(step.with_index(sample.outcome), smoother, penalty, step)
     if penalised and not (fit.penalised and fit.penalised.inference.assumes_sparsity):
         fit = replace(fit, coefficients=_each_in_the_probit(fit, smoother, step))

@@ -11,6 +11,7 @@ from semipar.arrays import Array
 from semipar.effects import FixedEffects
 from semipar.errors import DataError, FormulaError, listing, shown
 from semipar.families import GAUSSIAN, PROBIT, Family
+from semipar.formula.choice import Sides
 from semipar.formula.dependence import Dependence
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
@@ -49,6 +50,8 @@ class Design:
     excluded: frozenset[str] = frozenset()
     #: The value of a binary outcome that counts as one, in words.
     event: str = ""
+    #: With ``treat()`` or ``switch()``, how the outcome's columns become the regression's.
+    sides: Sides | None = None
 
     def on(self, rows: Array, reason: str) -> "Design":
         """The design of some of its rows, and why the others were dropped."""
@@ -102,6 +105,15 @@ def build_design(
         for equation in equations:
             equation.expand(frame, reserved, absorbs_level and equation is outcome)
     _check_sides(outcome, [*equations, *filter(None, [excluded])])
+    if (
+        selection
+        and formula.choice != "select"
+        and {*selection.response.variables} & {*outcome.variables}
+    ):
+        raise FormulaError(
+            f"{formula.choice}() brings {shown(selection.response.label)} into the outcome "
+            "equation, so leave it out there. switch() lets every coefficient differ by side."
+        )
 
     first = equations[0].read(frame, with_response=True)
     for name in filter(None, (weights, *groupings)):
@@ -156,10 +168,10 @@ def build_design(
     regressors, _ = selection.arrays(first, rows, ())
     check_memory(len(rows), regressors.count, MANY_COPIES)
     second = outcome.read(frame, with_response=True)
-    selected = rows[chosen == 1]
+    selected = rows[chosen == 1] if formula.choice == "select" else rows
     seen, lost = _drop(selected, second.complete(selected), second.missing)
     observed = np.searchsorted(rows, seen) if len(rows) < len(frame) else seen
-    response = outcome.response.numbers(frame, seen)
+    response, event = outcome.response.outcome(frame, seen, family)
     linear, smooths = outcome.arrays(second, seen, _names(focus))
     seen_weights = None if weight_values is None else weight_values[observed]
     included = set(outcome.variables)
@@ -171,6 +183,7 @@ def build_design(
             covariance.on(observed),
             smooths,
             None if seen_weights is None else seen_weights / seen_weights.mean(),
+            family=family,
         ),
         Sample(
             selection.response.label,
@@ -190,9 +203,11 @@ def build_design(
     )
     raw = frame.subset(dict.fromkeys([*outcome.variables, *selection.variables]), rows)
     seen_rows = Rows(frame.labels[seen], lost)
-    return Design(
-        text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded
-    ), both
+    sides = None
+    if formula.choice != "select":
+        sides, both = Sides.split(both, formula.choice == "switch", absorbs_level)
+    design = Design(text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded)
+    return replace(design, event=event, sides=sides), both
 
 
 def _names(focus: Any) -> list[str]:

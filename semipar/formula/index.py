@@ -72,12 +72,14 @@ class Index:
         return {key: values.values.codes == at for at, key in enumerate(self.levels)}
 
     def smooths(self, frame: Frame, rows: Array, focus: bool) -> list[Smooth]:
-        """Its curves at the fit. No Lasso leaves out those of a ``by``."""
+        """Its curves at the fit."""
         values, term = self.values(frame, rows), self.term
         names = tuple(factor.label for factor in self.factors)
-        options = term.df, term.shape, self.typed, focus or bool(self.by), term.period
+        whole = Smooth(
+            names, values, term.df, term.shape, self.typed, focus, term.period, term.endogenous
+        )
         if self.by is None:
-            return [Smooth(names, values, *options, term.endogenous)]
+            return [whole]
         factors = self.multipliers(frame, rows)
         if few := [key for key, own in factors.items() if np.count_nonzero(own) < _LEAST_ROWS]:
             raise IdentificationError(
@@ -86,16 +88,7 @@ class Index:
             )
         levels = tuple(level for level in self.levels.values() if level is not None)
         return centred_together(
-            Varying(
-                names,
-                values[factors[key] != 0],
-                *options,
-                by=self.by.label,
-                level=level,
-                levels=levels,
-                all_index=values,
-                factor=factors[key],
-            )
+            Varying.of(whole, self.by.label, level, levels, factors[key])
             for key, level in self.levels.items()
         )
 

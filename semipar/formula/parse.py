@@ -131,6 +131,8 @@ class ModelFormula:
     endogenous: Chain | None = None
     instruments: "ModelFormula | None" = None
     offsets: tuple[Span, ...] = ()
+    #: The call that holds the selection equation: "select", "treat" or "switch".
+    choice: str = "select"
 
     @property
     def has_dot(self) -> bool:
@@ -179,16 +181,22 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
     parts = right.split("|")
     linear, smooths, effects, offsets = [], [], [], []
     selections: list[ModelFormula] = []
-    endogenous = instruments = None
+    endogenous, instruments, choice = None, None, "select"
     for part in parts:
         for sign, term in parse_terms(part).links:
             smooth = term.arguments("s") if isinstance(term, Span) else None
-            selection = term.arguments("select") if isinstance(term, Span) else None
+            call = (
+                re.match(r"(select|treat|switch)\(", term.syntax)
+                if isinstance(term, Span)
+                else None
+            )
+            selection = term.arguments(call[1]) if call and isinstance(term, Span) else None
             where = term if isinstance(term, Span) else term.span
             if sign == "+" and smooth is not None:
                 smooths.append(_smooth(where, smooth))
-            elif sign == "+" and selection is not None:
+            elif sign == "+" and call and selection is not None:
                 selections.append(_selection(where, selection, bool(selections)))
+                choice = call[1]
             elif sign == "+" and isinstance(term, Span) and (inside := term.arguments("iv")):
                 if instruments:
                     raise term.error("Write one iv() with all the terms: iv(a + b ~ z1 + z2).")
@@ -202,7 +210,8 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
                 linear.append((sign, term))
             else:
                 raise where.error(
-                    "Only s(), fe(), iv(), offset() and select() can follow the bar. Write "
+                    "Only s(), fe(), iv(), offset(), select(), treat() and switch() can follow the "
+                    "bar. Write "
                     f"s({where.text}) for a curve or fe({where.text}) for fixed effects, or move "
                     "the term before the bar."
                 )
@@ -215,6 +224,7 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
         endogenous,
         instruments,
         tuple(offsets),
+        choice,
     )
 
 
@@ -276,9 +286,10 @@ def _single_term(span: Span, role: str = "The outcome") -> Span:
 
 def _selection(call: Span, inside: Span, repeated: bool) -> ModelFormula:
     if repeated:
-        raise call.error("A model can have one select() only.")
+        raise call.error("A model can have one select(), treat() or switch() only.")
     if len(inside.split("~")) != 2:
-        raise call.error("select() holds an equation, such as select(works ~ age + kids).")
+        name = call.text.partition("(")[0]
+        raise call.error(f"{name}() holds an equation, such as {name}(works ~ age + kids).")
     equation = _equation(inside)
     if equation.effects:
         raise call.error("A probit cannot absorb effects. If each level has many rows, write C().")

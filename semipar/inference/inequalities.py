@@ -41,7 +41,10 @@ def _none_positive(found: Estimates) -> Test:
     if not (found.se > 0).all():
         return Test.unavailable(count)
     # Each t becomes the normal value with the same tail, so that few rows or clusters count.
-    largest = np.max(-np.sign(found.coef) * special.ndtri((found.pvalues / 2).clip(1e-300)))
+    normal = -np.sign(found.coef) * special.ndtri((found.pvalues / 2).clip(1e-300))
+    # Skewed errors thicken one tail, by at most the first term of its Edgeworth expansion.
+    skew = abs(found.skewness) * (2 * normal.clip(0, 3) ** 2 + 1) / (6 * np.sqrt(found.df))
+    largest = np.max(normal - skew)
     draws = _draws(found.root / found.se[:, None], _DRAWS).max(axis=0)
     simulated, bound = (1 + np.sum(draws >= largest)) / (1 + _DRAWS), count * special.ndtr(-largest)
     return Test(float(largest), float(min(simulated, bound)), count)

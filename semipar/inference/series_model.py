@@ -1,6 +1,7 @@
 """Least squares on series for the curves and on some of the linear columns."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,14 @@ class SeriesModel:
     layout: Layout
     estimates: Estimates
     resmoothing: Resmoothing | None = None
+
+    @cached_property
+    def lighter(self) -> "SeriesModel":
+        """The model at the centre of its intervals."""
+        if self.resmoothing is None:
+            return self
+        _, lighter, shift = self.resmoothing
+        return SeriesModel(self.layout, replace(lighter, coef=lighter.coef + shift))
 
     def curve(self, key: str) -> SeriesCurve:
         """One of the curves."""

@@ -172,13 +172,13 @@ def path(axes: Sequence[Any], coef: pd.DataFrame, error: pd.DataFrame, chosen: f
         _label(ax, "penalty level", name)
 
 
-def overlap(ax: Any, selected: Array, others: Array) -> Any:
-    """The selection index among selected and other rows."""
-    bins = np.histogram_bin_edges(np.concatenate([selected, others]), 30)
-    for values, label in ((selected, "selected"), (others, "not selected")):
-        ax.hist(values, bins, alpha=0.5, label=label)
+def overlap(ax: Any, groups: Mapping[str, Array], name: str) -> Any:
+    """An index, or a propensity, on each side of a choice."""
+    bins = np.histogram_bin_edges(np.concatenate([*groups.values()]), 30)
+    for label, values in groups.items():
+        ax.hist(values, bins, density=True, alpha=0.5, label=label)
     _legend(ax)
-    return _label(ax, "selection index", "rows")
+    return _label(ax, name, "density")
 
 
 def residuals(axes: Sequence[Any], fitted: Array, resid: Array) -> None:

@@ -152,11 +152,14 @@ class Curve:
             )
             return np.array([sum(parts)]) / weights.sum()
 
-        of_curve = cache(lambda curve: average(curve.values))
-        estimate = pd.Series(average(self._estimate.smooth_part), [smooth.label])
-        return self._table(
-            estimate, rows[:1], alpha, lambda curve, _: of_curve(curve), np.ones(1, dtype=bool)
+        # An average needs no smoothing of its own, so it is that of the intervals' lighter fit.
+        errors, of_curve = self._fitted.errors, cache(lambda curve: average(curve.values))
+        estimate = average(self._estimate.smooth_part)
+        estimate += 0.0 if errors.shift is None else of_curve(errors) @ errors.shift
+        se, *ends = replace(errors, shift=None).interval(
+            rows[:1], alpha, lambda curve, _: of_curve(curve)
         )
+        return _frame(pd.Series(estimate, [smooth.label]), se, *ends)
 
     def difference(self, at: Any, base: Any, alpha: float = 0.05) -> pd.DataFrame:
         """The curve at some points less the curve at one, with pointwise intervals.
@@ -230,10 +233,8 @@ class Curve:
         if hypothesis in SHAPES:
             self._need_one_variable("A shape")
             return shape_test(series, hypothesis)
-        # A centred curve is zero if it is constant; one level's height says nothing of its curve.
-        own = self._combination
-        has_height = own and own.has_level and (len(own.signs) > 1 or self._smooth.is_coefficient)
-        return series.test("constant" if hypothesis == "zero" and not has_height else hypothesis)
+        is_centred = hypothesis == "zero" and not self._has_height
+        return series.test("constant" if is_centred else hypothesis)
 
     def plot(
         self,
@@ -316,6 +317,12 @@ class Curve:
         return f"<Curve {self._smooth.label}: {self._fit.smoother}, {self.tuning}>"
 
     @property
+    def _has_height(self) -> bool:
+        """Whether zero means something: not for a centred curve, nor for one level's."""
+        own = self._combination
+        return bool(own and own.has_level and (len(own.signs) > 1 or self._smooth.is_coefficient))
+
+    @property
     def _smooth(self) -> Smooth:
         return self._axis.smooth
 
@@ -394,21 +401,21 @@ class Curve:
         inside: Array | None = None,
     ) -> pd.DataFrame:
         inside = self._smooth.covers(points) if inside is None else inside
-        found, values = np.full((3, len(points)), np.nan), estimate.to_numpy()
+        found = np.full((3, len(points)), np.nan)
         found[:, inside] = self._fitted.errors.interval(points[inside], alpha, weights)
-        columns = {
-            "estimate": values,
-            "se": found[0],
-            "lower": values + found[1],
-            "upper": values + found[2],
-        }
-        return pd.DataFrame(columns, estimate.index)
+        return _frame(estimate, *found)
 
     def _need_one_variable(self, what: str) -> None:
         if len(variables := self._smooth.variables) > 1:
             raise SemiparError(
                 f"{what} needs a curve in one variable; this one has {listing(variables)}."
             )
+
+
+def _frame(estimate: pd.Series, se: Array, below: Array, above: Array) -> pd.DataFrame:
+    values = estimate.to_numpy()
+    columns = {"estimate": values, "se": se, "lower": values + below, "upper": values + above}
+    return pd.DataFrame(columns, estimate.index)
 
 
 def _derivative(function: Callable[[Array], Array], rows: Array, smooth: Smooth) -> Array:

@@ -1,14 +1,16 @@
 """The result of Heckman's estimators."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
 from semipar.covariance.equations import FIRST_STEP
-from semipar.estimators.heckman import HeckmanFit
+from semipar.estimators.heckman import HeckmanFit, NormalError
 from semipar.estimators.heckman_ml import Maximum
+from semipar.report import plots
 from semipar.report.table import Table, number
 from semipar.results import selection_tables
 from semipar.results.selection import SelectionResults
@@ -25,12 +27,18 @@ class HeckmanResults(SelectionResults):
     @property
     def rho(self) -> float:
         """The correlation of the two equations' errors, within [-1, 1]."""
-        return self._both.rho
+        return self._error.rho
 
     @property
     def sigma(self) -> float:
         """The standard deviation of the outcome's error."""
-        return self._both.sigma
+        return self._error.sigma
+
+    @property
+    def _error(self) -> NormalError:
+        if len(self._both.errors) > 1:
+            raise AttributeError("Each side has its own error: see regimes[0] and regimes[1].")
+        return self._both.errors[0]
 
     @property
     def intercept(self) -> float:
@@ -49,7 +57,9 @@ class HeckmanResults(SelectionResults):
 
     @property
     def _parameters(self) -> float:
-        return len(self._both.maxima[0].estimates.coef)
+        return len(
+            self._both.maxima[0].estimates.block(INTERCEPT, LINEAR, FIRST_STEP, "rho", "sigma").coef
+        )
 
     def _local(self, maximum: Maximum) -> "LocalMaximum":
         outcome, selection, rho, sigma = (
@@ -58,14 +68,18 @@ class HeckmanResults(SelectionResults):
         )
         return LocalMaximum(
             maximum.loglik,
-            *(value.item() for value in (rho.coef, sigma.coef, rho.se, sigma.se)),
+            *(_numbers(value) for value in (rho.coef, sigma.coef, rho.se, sigma.se)),
             *map(self._series, (outcome.coef, outcome.se)),
             *map(self.selection._series, (selection.coef, selection.se)),
         )
 
     def _facts(self, digits: int) -> dict[str, str]:
-        error = f" ({number(self.maxima[0].rho_se, digits)})" if self._both.maxima else ""
-        rho = number(self.rho, digits) + error
+        cells = [number(own.rho, digits) for own in self._both.errors]
+        for at, se in enumerate(
+            self._both.maxima[0].estimates.block("rho").se if self._both.maxima else ()
+        ):
+            cells[at] += f" ({number(se, digits)})"
+        rho = "; ".join(cells)
         return super()._facts(digits) | {"Selection": "normal", "rho": rho}
 
     def _inside(self, inputs: Inputs) -> Array:
@@ -90,9 +104,31 @@ class HeckmanResults(SelectionResults):
         return found
 
 
+class HeckprobitResults(HeckmanResults):
+    """A fitted probit under selection. Its predictions and marginal effects are probabilities."""
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw the overlap of the selection index, and return the axes."""
+        return self._plot_overlap(plots.panels(1, ax)[0])
+
+    @property
+    def _title(self) -> str:
+        return "Probit with sample selection, maximum likelihood"
+
+    def _method(self) -> list[tuple[str, str]]:
+        return [("Outcome", f"the event is {self._design.event}"), *super()._method()]
+
+
+def _numbers(values: Array) -> Any:
+    return values.item() if len(values) == 1 else tuple(values.tolist())
+
+
 @dataclass(frozen=True, eq=False)
 class LocalMaximum:
-    """One maximum of Heckman's likelihood, with the standard errors that hold there."""
+    """One maximum of Heckman's likelihood, with the standard errors that hold there.
+
+    Under ``switch()``, rho, sigma and their errors are pairs; a probit has an empty sigma.
+    """
 
     llf: float
     rho: float

@@ -46,11 +46,11 @@ def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> p
 
 
 def _model_for(fit: Fit, terms: Sequence[str]) -> JointModel:
-    """That of the coefficients; for a curve the penalised one, whose slopes are less noisy."""
-    own = fit.coefficients
+    """That of the coefficients; for a curve its intervals' fit, whose slopes are less noisy."""
+    own, joint = fit.coefficients, fit.joint
     if isinstance(own, JointCoefficients) and own.layout and not fit.curves.keys() & terms:
         return SeriesModel(own.layout, own.joint)
-    return fit.joint
+    return joint.lighter if isinstance(joint, SeriesModel) else joint
 
 
 class _Mover:

@@ -118,10 +118,15 @@ class SelectionResults(Results):
         -------
         matplotlib Figure
         """
-        axes, probit = plots.panels(2, ax), self._both.step.probit
+        axes = plots.panels(2, ax)
         self._plot_bias(axes[0], **options)
-        chosen = probit.sample.response == 1
-        return plots.overlap(axes[1], probit.index[chosen], probit.index[~chosen]).figure
+        return self._plot_overlap(axes[1]).figure
+
+    def _plot_overlap(self, ax: Any) -> Any:
+        index, chosen = self._both.step.probit.index, self._both.step.probit.sample.response == 1
+        return plots.overlap(
+            ax, {"selected": index[chosen], "not selected": index[~chosen]}, "selection index"
+        )
 
     def _plot_bias(self, ax: Any, **options: Any) -> None:
         self.smooth().plot(ax, **options).set_ylabel("selection bias, centred")
@@ -160,7 +165,10 @@ class SelectionResults(Results):
         facts = [
             ("Formula", tables.formula(design)),
             ("Rows", tables.rows_used(design.selection_rows)),
-            ("Outcome rows", tables.rows_used(design.rows, "selected and used")),
+            (
+                "Outcome rows",
+                tables.rows_used(design.rows, "used" if design.sides else "selected and used"),
+            ),
             *self._method(),
         ]
         return [

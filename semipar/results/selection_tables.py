@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from semipar.covariance.estimates import Test
 from semipar.estimators.diagnostics import Diagnostics
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
+from semipar.estimators.treatment_effects import TreatmentEffects
 from semipar.report.table import Table, number
 from semipar.results.tables import LEVEL, names_in_words, verdict
 from semipar.terms.layout import LINEAR
@@ -46,11 +48,12 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
         "No evidence that selection biases least squares.",
     )
     remedy = "prefer plm to heckman" if isinstance(fit, HeckmanFit) else "heckman would be biased"
+    is_one_side = bool((fit.step.signs > 0).all())
     rows = [
         (
-            "Selected",
-            f"{found.rows_selected:,} of {found.rows:,} ({found.rows_selected / found.rows:.0%}). "
-            "Only these rows inform the outcome equation.",
+            "Selected" if is_one_side else "Treated",
+            f"{found.rows_selected:,} of {found.rows:,} ({found.rows_selected / found.rows:.0%})."
+            + " Only these rows inform the outcome equation." * is_one_side,
         ),
         (
             "Probit fit",
@@ -91,23 +94,61 @@ def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
     )
 
 
+def effect_notes(effects: TreatmentEffects, same_gains: Test) -> list[str]:
+    """Whom the treatment effects are for, and whether people choose by their gains."""
+    support = "{:.3f} to {:.3f}".format(*effects.support)
+    notes = [
+        "The effects on all, on the treated and on the untreated. "
+        + (
+            f"Beyond propensities of {support}, where both sides have rows, they rest on normal "
+            "errors."
+            if effects.is_normal
+            else f"They are only for those whose resistance to treatment is {support}, where both "
+            "sides have rows."
+        )
+    ]
+    if effects.degree:
+        notes.append(
+            f"The excluded variables take only {effects.degree + 1} values, so the marginal effect "
+            f"is assumed to be {'a line' if effects.degree == 1 else 'a parabola'}."
+        )
+    if same_gains.df_num:
+        verdicts = (
+            "The effect varies with the resistance.",
+            "No evidence that it varies with the resistance.",
+        )
+        notes.append(f"Selection on gains: {verdict(same_gains, *verdicts)}")
+    return notes
+
+
 def with_first_step(facts: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """Say in the last of some facts, on the standard errors, that they carry the probit's."""
     return [*facts[:-1], (facts[-1][0], f"{facts[-1][1]}, with the probit's error")]
 
 
+def _error_names(fit: HeckmanFit) -> list[str]:
+    sides = ["[0]", "[1]"] if len(fit.errors) > 1 else [""]
+    names = ("rho", "sigma") if fit.outcome.sample.family.is_linear else ("rho",)
+    return [name + side for name in names for side in sides]
+
+
 def errors_facts(fit: HeckmanFit) -> list[tuple[str, str]]:
     """Rho and sigma; after maximum likelihood, with standard errors and the likelihood."""
+    rhos, sigmas, raw_rhos = zip(*fit.errors, strict=True)
+    cells = [
+        f"{name} = {number(value)}"
+        for name, value in zip(_error_names(fit), rhos + sigmas, strict=False)
+    ]
     if not fit.maxima:
-        words = f"rho = {number(fit.rho)}, sigma = {number(fit.sigma)}"
-        if abs(fit.raw_rho) > 1:
+        words = ", ".join(cells)
+        if abs(raw := max(raw_rhos, key=abs)) > 1:
             words += (
-                f". The two-step formula gave rho = {number(fit.raw_rho)}, outside [-1, 1]; it is "
+                f". The two-step formula gave rho = {number(raw)}, outside [-1, 1]; it is "
                 "set to the boundary so that standard errors exist"
             )
         return [("Errors", words)]
-    rho_se, sigma_se = map(number, fit.maxima[0].estimates.block("rho", "sigma").se)
-    words = f"rho = {number(fit.rho)} (se {rho_se}), sigma = {number(fit.sigma)} (se {sigma_se})"
+    errors = fit.maxima[0].estimates.block("rho", "sigma").se
+    words = ", ".join(f"{cell} (se {number(se)})" for cell, se in zip(cells, errors, strict=True))
     loglik = f"{fit.maxima[0].loglik:.3f}"
     if fit.boundary is not None:
         loglik += (
@@ -121,7 +162,7 @@ def maxima(fit: HeckmanFit, names: Sequence[str]) -> Table:
     """The likelihood's maxima side by side."""
     rows = [["log-likelihood", *(f"{maximum.loglik:.3f}" for maximum in fit.maxima)]]
     found = [maximum.estimates.block("rho", "sigma", INTERCEPT, LINEAR) for maximum in fit.maxima]
-    for at, name in enumerate(["rho", "sigma", *names]):
+    for at, name in enumerate([*_error_names(fit), *names]):
         rows.append([name, *(f"{number(each.coef[at])} ({number(each.se[at])})" for each in found)])
     header = ["", "highest (reported)", *["local"] * (len(fit.maxima) - 1)]
     note = (

@@ -1,6 +1,6 @@
 """The likelihood of the selection model with normal errors, and a search for its maxima."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -10,7 +10,7 @@ from semipar.arrays import Array
 from semipar.families.probit import PROBIT, log_cdf_and_mills, shrinkage
 from semipar.passes import sum_over_rows
 from semipar.solvers.least_squares import weighted_gram
-from semipar.solvers.newton import Ascent, glm_objective, maximise
+from semipar.solvers.newton import Ascent, Objective, glm_objective, maximise
 
 #: atanh(rho) beyond which rho counts as 1: it is then within 3e-7.
 BOUNDARY = 8.0
@@ -137,8 +137,26 @@ class Likelihood:
         return error, index * cosh + error * sinh, index * sinh + error * cosh
 
 
-def search(likelihood: Likelihood, starts: Iterable[Array]) -> list[Ascent]:
-    """The distinct ends of a climb from each start: maxima, and escapes to the boundary."""
+@dataclass(frozen=True, eq=False)
+class JointLikelihood:
+    """The sum of the regimes' likelihoods, each a function of some places in one point."""
+
+    parts: Sequence[Likelihood]
+    places: Sequence[Array]
+
+    def __call__(self, point: Array) -> tuple[float, Array, Array]:
+        """The log-likelihood, its gradient and the information."""
+        loglik, gradient, information = 0.0, np.zeros(len(point)), np.zeros((len(point),) * 2)
+        for part, places in zip(self.parts, self.places, strict=True):
+            own = part(point[places])
+            loglik += own[0]
+            gradient[places] += own[1]
+            information[np.ix_(places, places)] += own[2]
+        return loglik, gradient, information
+
+
+def search(likelihood: Objective, starts: Iterable[Array], rhos: Array) -> list[Ascent]:
+    """The distinct ends of a climb from each start: maxima, and escapes to a bound of rho."""
     found: list[Ascent] = []
 
     def is_known(point: Array) -> bool:
@@ -147,7 +165,7 @@ def search(likelihood: Likelihood, starts: Iterable[Array]) -> list[Ascent]:
         return any(gap @ information @ gap < 1 for gap, information in gaps)
 
     def at_boundary(point: Array) -> bool:
-        return bool(abs(point[ATANH_RHO]) > BOUNDARY)
+        return bool(np.abs(point[rhos]).max() > BOUNDARY)
 
     for start in starts:
         ascent = maximise(likelihood, start, lambda point: is_known(point) or at_boundary(point))

@@ -1,7 +1,7 @@
 """Terms side by side: the columns of a regression, in blocks with names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -29,14 +29,20 @@ class Inputs:
     offset: Array | None = None
     #: The factor on each curve of a ``by``.
     multipliers: Mapping[str, Array] = field(default_factory=dict)
+    #: Each row's choice, in a model of both its sides.
+    sides: Array | None = None
 
-    def __getitem__(self, rows: slice) -> "Inputs":
+    def with_index(self, key: str, index: Array) -> "Inputs":
+        """The inputs with one more curve's index."""
+        return replace(self, indexes={**self.indexes, key: index})
+
+    def __getitem__(self, rows: slice | Array) -> "Inputs":
         indexes = {key: index[rows] for key, index in self.indexes.items()}
         effects = tuple(effect.on(rows) for effect in self.effects)
-        offset = None if self.offset is None else self.offset[rows]
+        offset, sides = (None if own is None else own[rows] for own in (self.offset, self.sides))
         multipliers = {key: own[rows] for key, own in self.multipliers.items()}
         return Inputs(
-            self.matrix[rows], indexes, self.selection[rows], effects, offset, multipliers
+            self.matrix[rows], indexes, self.selection[rows], effects, offset, multipliers, sides
         )
 
 

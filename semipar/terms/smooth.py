@@ -1,5 +1,6 @@
 """The unknown curves of an equation, and the series that stand for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from scipy import sparse, special
 from semipar.arrays import Array, Block, as_dense
 from semipar.errors import IdentificationError, SemiparError
 from semipar.passes import is_one_part
-from semipar.smoothers.bases import Basis, OnProbability
+from semipar.smoothers.bases import Basis, OnProbability, slope
 from semipar.smoothers.rich import RichBasis, rich_basis
 from semipar.smoothers.series import Series, usual_size
 
@@ -179,6 +180,10 @@ class SelectionBias(Smooth):
 
     key = SELECTION_BIAS
     is_penalised = False  # It has few functions to begin with.
+
+    def slope(self, function: Callable[[Array], Array], index: Array) -> Array:
+        """That of a function of this term, in the probit's index."""
+        return slope(function, index, *self.span)
 
     @property
     def usual_size(self) -> int:

@@ -34,6 +34,23 @@ class Varying(Smooth):
     factor: Array = field(repr=False)
     quantiles: Array = field(repr=False, default_factory=lambda: np.empty(0))
 
+    @classmethod
+    def of(
+        cls, smooth: Smooth, by: str, level: str | None, levels: tuple[str, ...], factor: Array
+    ) -> "Varying":
+        """A curve times a factor. No Lasso leaves it out."""
+        given = smooth.variables, smooth.index[factor != 0], smooth.df, smooth.shape, smooth.typed
+        return cls(
+            *given,
+            True,
+            smooth.period,
+            by=by,
+            level=level,
+            levels=levels,
+            all_index=smooth.index,
+            factor=factor,
+        )
+
     @property
     def label(self) -> str:
         """The term as the summary shows it."""

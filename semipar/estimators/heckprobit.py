@@ -1,0 +1,164 @@
+"""A probit for an outcome that is seen only in selected rows, by maximum likelihood."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from semipar.arrays import Array
+from semipar.covariance.equations import FIRST_STEP, EstimatingEquations, Scores
+from semipar.errors import DataError, IdentificationError, shown
+from semipar.estimators import separation
+from semipar.estimators.family_start import first_fit
+from semipar.estimators.fit import Fit
+from semipar.estimators.heckman import HeckmanFit, NormalError
+from semipar.estimators.heckman_ml import STARTS, Maximum, interior
+from semipar.estimators.perfect_prediction import CERTAIN_INDEX
+from semipar.estimators.probit import IndexStep, Probit
+from semipar.estimators.screening import full_regression, screen
+from semipar.estimators.selection import excluded_in
+from semipar.families import PROBIT
+from semipar.inference.series_model import SeriesModel
+from semipar.sample import Sample, SelectedSample
+from semipar.smoothers.series import Spline
+from semipar.solvers.bivariate import both_chance, derivatives
+from semipar.solvers.heckman import ATANH_RHO, search
+from semipar.solvers.newton import Ascent, glm_objective
+from semipar.terms.layout import Inputs
+from semipar.terms.smooth import SELECTION_BIAS
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeckprobitFit(HeckmanFit):
+    """A selection model whose predictions are probabilities."""
+
+    def gradient(self, kind: str, inputs: Inputs) -> Array:
+        """How each prediction moves with the coefficients of ``uncertainty(kind)``."""
+        if kind == "probability":
+            return super().gradient(kind, inputs)
+        rows, inputs = self.with_index(inputs)
+        by_selection, by_index, by_rho = self._chance(kind, inputs)[1][:, :, None]
+        return np.hstack([self.outcome.layout.rows(inputs) * by_index, rows * by_selection, by_rho])
+
+    def _expected(self, kind: str, inputs: Inputs) -> Array:
+        return self._chance(kind, inputs)[0]
+
+    def _chance(self, kind: str, inputs: Inputs) -> tuple[Array, Array]:
+        """That of the event, and its slopes in both indexes and rho."""
+        index = self.outcome.predictor(inputs)
+        if kind == "unconditional":
+            return PROBIT.mean(index), np.array([0 * index, PROBIT.mean_slope(index), 0 * index])
+        sign = 1 if kind == "conditional" else -1
+        selection = sign * inputs.indexes[SELECTION_BIAS][:, 0]
+        both, slopes = both_chance(selection, index, sign * self.errors[0].rho)
+        given = PROBIT.mean(selection)
+        slopes[0] -= both / given * PROBIT.mean_slope(selection)
+        return both / given, slopes / given * [[sign], [1], [sign]]
+
+
+class _Problem:
+    """The likelihood of both equations' coordinates on orthonormal columns, and atanh rho."""
+
+    def __init__(self, outcome: Sample, step: IndexStep) -> None:
+        self.first = full_regression(replace(outcome, weights=None), {})
+        self._step, self._response, probit = step, outcome.response, step.probit
+        constant = np.ones((1, outcome.size))
+        self._bases = probit.whole_basis[:, step.observed], self.first.regression.basis, constant
+        ends = pairwise(accumulate(map(len, self._bases), initial=0))
+        self._parts, self._weights = [slice(*pair) for pair in ends], probit.sample.all_weights
+
+    def __call__(self, point: Array) -> tuple[float, Array, Array]:
+        probit, rows, own = self._step.probit, self._step.censored, self._parts[0]
+        weights, (loglik, slopes, curvatures) = (
+            self._weights[self._step.observed],
+            self._seen(point),
+        )
+        gradient = np.concatenate(
+            [b @ (weights * s) for b, s in zip(self._bases, slopes, strict=True)]
+        )
+        information = np.block(
+            [
+                [
+                    left * (weights * curvatures[i, j]) @ right.T
+                    for j, right in enumerate(self._bases)
+                ]
+                for i, left in enumerate(self._bases)
+            ]
+        )
+        given = probit.whole_basis[:, rows], probit.sample.response[rows], self._weights[rows]
+        censored = glm_objective(PROBIT, *given, point[own])
+        gradient[own] += censored[1]
+        information[own, own] += censored[2]
+        return weights @ loglik + censored[0], gradient, information
+
+    def maximum(self, end: Ascent) -> Maximum:
+        """A maximum in the data's own units."""
+        step, probit, point, layout = self._step, self._step.probit, end.point, self.first.layout
+        to_outcome, rho = self.first.regression.to_coef, np.tanh(point[ATANH_RHO])
+        selection, outcome, _ = self._parts
+        coef = np.concatenate(
+            [to_outcome @ point[outcome], probit.to_coef @ point[selection], [rho]]
+        )
+        slopes, size = self._seen(point)[1] * self._weights[step.observed], len(step.observed)
+        by_index = (
+            self._weights
+            * PROBIT.derivatives(point[selection] @ probit.whole_basis, probit.sample.response)[1]
+        )
+        by_index[step.observed], rows = slopes[0], probit.perfect.rows
+        scores = (
+            Scores.of_basis(probit.basis, by_index[rows], likelihood=True, rows=rows),
+            Scores.of_basis(self._bases[1], slopes[1], likelihood=True, rows=step.observed),
+            Scores.of_basis(
+                self._bases[2] / size**0.5,
+                slopes[2] * size**0.5,
+                likelihood=True,
+                rows=step.observed,
+            ),
+        )
+        moves = block_diag(probit.to_coef, to_outcome, 1 - rho**2)[np.r_[outcome, selection, -1]]
+        blocks = {FIRST_STEP: slice(layout.size, -1), "sigma": slice(0), "rho": slice(-1, None)}
+        bread, covariance = moves @ np.linalg.inv(end.information), probit.sample.covariance
+        equations = EstimatingEquations(
+            coef, bread, scores, covariance, layout.blocks | blocks, True, end.information
+        )
+        return Maximum(end.loglik, equations.estimates())
+
+    def _seen(self, point: Array) -> tuple[Array, Array, Array]:
+        selection, index = (point[self._parts[at]] @ self._bases[at] for at in (0, 1))
+        selection += CERTAIN_INDEX * self._step.probit.perfect.signs[self._step.observed]
+        return derivatives(selection, index, self._response, point[ATANH_RHO])
+
+
+def fit_heckprobit(sample: SelectedSample) -> HeckprobitFit:
+    """Climb from the two separate probits, with several values of rho."""
+    if not sample.outcome.has_likelihood:
+        raise DataError(
+            f"Under selection, {shown(sample.outcome.name)} must be 0 or 1, and no share."
+        )
+    step = IndexStep(Probit.fit(screen(sample.selection)), sample.observed)
+    outcome, _, index, separated = first_fit(screen(sample.outcome), Spline(), None)
+    if separated:
+        raise IdentificationError(
+            f"{separation.predicts(outcome, separated.names)} in {separated.rows.sum():,} rows "
+            "(separation), so the likelihood has no maximum. Remove the term, or drop those rows."
+        )
+    problem, rhos = _Problem(outcome, step), np.array([ATANH_RHO])
+    alone = np.append(step.probit.point, problem.first.regression.basis @ index)
+    starts = [np.append(alone, np.arctanh(rho)) for rho in sorted(STARTS, key=abs)]
+    ends, boundary = interior(search(problem, starts, rhos), rhos)
+    maxima = tuple(map(problem.maximum, ends))
+    best = maxima[0].estimates
+    found = HeckprobitFit(
+        Fit.of_series(outcome, SeriesModel(problem.first.layout, best), np.empty(0), ""),
+        step,
+        best.block(FIRST_STEP),
+        excluded_in(step.probit, sample),
+        errors=(NormalError(best.block("rho").coef.item(), 1.0),),
+        maxima=maxima,
+        independent_loglik=problem(starts[0])[0],
+        boundary=boundary,
+    )
+    inputs = replace(outcome.inputs, selection=step.probit.sample.linear.matrix[step.observed])
+    resid = outcome.response - found.predict("conditional", inputs)
+    return replace(found, outcome=replace(found.outcome, resid=resid))

@@ -204,6 +204,8 @@ class SelectedSample:
     excluded: frozenset[str]
     #: If the outcome is seen on both sides of the choice: how many errors its equation has.
     regimes: int | None = None
+    #: And then how many combinations of values the excluded variables take.
+    excluded_values: int = 0
 
     def resampled(self, counts: Array) -> "SelectedSample":
         """The sample with each row of the selection equation drawn so many times."""

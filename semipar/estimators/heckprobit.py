@@ -28,6 +28,11 @@ from semipar.solvers.newton import Ascent, glm_objective
 from semipar.terms.layout import Inputs
 from semipar.terms.smooth import SELECTION_BIAS
 
+#: A chance given a side that is less likely than this would be mostly rounding.
+_LEAST_GIVEN = 1e-10
+#: The likelihood flattens on its way to a bound of rho: beyond this, with this error of atanh rho.
+_NEAR_BOUND, _FLAT = 0.99, 5.0
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeckprobitFit(HeckmanFit):
@@ -53,8 +58,9 @@ class HeckprobitFit(HeckmanFit):
         selection = sign * inputs.indexes[SELECTION_BIAS][:, 0]
         both, slopes = both_chance(selection, index, sign * self.errors[0].rho)
         given = PROBIT.mean(selection)
+        given = np.where(given > _LEAST_GIVEN, given, np.nan)
         slopes[0] -= both / given * PROBIT.mean_slope(selection)
-        return both / given, slopes / given * [[sign], [1], [sign]]
+        return np.minimum(both / given, 1.0), slopes / given * [[sign], [1], [sign]]
 
 
 class _Problem:
@@ -130,6 +136,12 @@ class _Problem:
         return derivatives(selection, index, self._response, point[ATANH_RHO])
 
 
+def _unless_flat(end: Ascent) -> Ascent:
+    near = end.converged and abs(np.tanh(end.point[ATANH_RHO])) > _NEAR_BOUND
+    flat = near and np.linalg.inv(end.information)[ATANH_RHO, ATANH_RHO] > _FLAT**2
+    return replace(end, converged=False) if flat else end
+
+
 def fit_heckprobit(sample: SelectedSample) -> HeckprobitFit:
     """Climb from the two separate probits, with several values of rho."""
     if not sample.outcome.has_likelihood:
@@ -146,7 +158,7 @@ def fit_heckprobit(sample: SelectedSample) -> HeckprobitFit:
     problem, rhos = _Problem(outcome, step), np.array([ATANH_RHO])
     alone = np.append(step.probit.point, problem.first.regression.basis @ index)
     starts = [np.append(alone, np.arctanh(rho)) for rho in sorted(STARTS, key=abs)]
-    ends, boundary = interior(search(problem, starts, rhos), rhos)
+    ends, boundary = interior([_unless_flat(end) for end in search(problem, starts, rhos)], rhos)
     maxima = tuple(map(problem.maximum, ends))
     best = maxima[0].estimates
     found = HeckprobitFit(

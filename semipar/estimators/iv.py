@@ -154,7 +154,8 @@ def fit_iv(
 
     choice = Choice.needed(sample, curves, instruments, penalty)
     if choice.controls:
-        sample = screen_wide(sample, curves)
+        first = {key: smooth.expanded(series) for key, smooth in sample.smooths.items()}
+        sample = screen_wide(sample, first)
     sample, instruments = choose(sample, curves, instruments, choice)
     curves = _with_endogenous(sample, curves, instruments, series)
     plain = full_regression(sample, curves)

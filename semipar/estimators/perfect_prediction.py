@@ -13,6 +13,10 @@ from semipar.terms.linear import Regressors
 
 #: The index that stands for infinity: its probability is within 1e-15 of one.
 CERTAIN_INDEX = 8.0
+SEPARATION_REMEDY = (
+    "Remove the term, or drop those rows. For a treatment that nobody takes without an offer, "
+    "use iv(treatment ~ offer) in semipar.plm."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +81,7 @@ def _settled(sample: Sample, cells: dict[str, Array], left: Array) -> Array:
             raise IdentificationError(
                 f"In the selection equation, {shown(name)} predicts {shown(sample.name)} perfectly "
                 "in all its levels, or all but one (separation), so the probit has no maximum. "
-                "Remove the term, or drop those rows."
+                f"{SEPARATION_REMEDY}"
             )
         found += signs[cell] == [[1], [-1]]
     return found

@@ -11,7 +11,11 @@ from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError, listing, shown
 from semipar.estimators.family_lasso import FREE_SHARE, family_lasso, standardised
-from semipar.estimators.perfect_prediction import CERTAIN_INDEX, PerfectPrediction
+from semipar.estimators.perfect_prediction import (
+    CERTAIN_INDEX,
+    SEPARATION_REMEDY,
+    PerfectPrediction,
+)
 from semipar.estimators.screening import full_regression
 from semipar.estimators.separation import culprits
 from semipar.families import FAMILIES
@@ -168,7 +172,7 @@ def _separation(sample: Sample, layout: Layout, direction: Array) -> Identificat
     names = culprits(sample, layout, direction)
     return IdentificationError(
         f"In the selection equation, {listing(names)} predicts {shown(sample.name)} perfectly for "
-        "some rows (separation), so the probit has no maximum. Remove the term, or drop those rows."
+        f"some rows (separation), so the probit has no maximum. {SEPARATION_REMEDY}"
     )
 
 
@@ -244,8 +248,9 @@ class ChoiceStep(IndexStep):
     """The same for a regression on both sides of the choice."""
 
     regimes: int
-    #: The names of the columns that the outcome equation does not have.
+    #: The columns that the outcome equation does not have, and their variables' number of values.
     excluded: frozenset[str]
+    excluded_values: int
 
     def with_index(self, outcome: Sample, index: Array | None = None) -> Sample:
         """The outcome equation with a curve for each side."""
@@ -258,14 +263,12 @@ class ChoiceStep(IndexStep):
     def _identified(self) -> int:
         """One less than the excluded variables' values (Brinch, Mogstad and Wiswall 2017).
 
-        Further functions would rest on the regressors' effects being exactly linear.
+        Further functions would be told only by bends in the regressors' own effects.
         """
         probit = self.probit
         own = probit.layout.support[np.isin(probit.names, [*self.excluded])]
-        return max(
-            len(np.unique(probit.sample.linear.matrix[:, own] @ np.pi ** -np.arange(len(own)))) - 1,
-            1,
-        )
+        index = probit.sample.linear.matrix[:, own] @ np.pi ** -np.arange(len(own))
+        return max(min(len(np.unique(index)), self.excluded_values) - 1, 1)
 
     @property
     def regime_rows(self) -> list[Array]:
@@ -283,7 +286,9 @@ def first_step(probit: Probit, sample: SelectedSample) -> IndexStep:
     """A probit as the first step of a sample's outcome equation."""
     if sample.regimes is None:
         return IndexStep(probit, sample.observed)
-    return ChoiceStep(probit, sample.observed, sample.regimes, sample.excluded)
+    return ChoiceStep(
+        probit, sample.observed, sample.regimes, sample.excluded, sample.excluded_values
+    )
 
 
 def _shares(sample: Sample) -> Array:

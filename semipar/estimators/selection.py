@@ -183,5 +183,5 @@ def _check_exclusion(selection: Sample, sample: SelectedSample) -> None:
             f"Every variable of the selection equation ({listing(selection.linear.names)}) is also "
             "in the outcome equation, so an unknown curve in their index cannot be told apart from "
             "their own effects. The model needs an exclusion restriction: a variable that affects "
-            "selection but not the outcome. Add one to select(); under a dot, write y ~ . - z."
+            "selection but not the outcome. Add one there; under a dot, write y ~ . - z."
         )

@@ -16,7 +16,6 @@ from semipar.covariance.equations import FIRST_STEP
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit
-from semipar.estimators.probit import IndexStep
 from semipar.families import PROBIT
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve
@@ -79,9 +78,11 @@ class TreatmentEffects:
     """The effects of a fit that is valid for its bias curves."""
 
     fit: Fit
-    step: IndexStep
-    #: The fitted rows' inputs if none were treated, and if all were.
+    #: The population's inputs, with its index, if none were treated and if all were.
     potential: tuple[Inputs, Inputs]
+    #: Its rows' weights, and the columns of the probit.
+    weights: Array
+    probit_columns: Array
 
     @property
     def is_normal(self) -> bool:
@@ -97,7 +98,7 @@ class TreatmentEffects:
 
     @cached_property
     def propensity(self) -> Array:
-        """Each row's probability of treatment."""
+        """Each fitted row's probability of treatment."""
         return special.ndtr(self._term.smooth.index[:, 0]).clip(_EDGE, 1 - _EDGE)
 
     @cached_property
@@ -121,17 +122,16 @@ class TreatmentEffects:
     def averages(self) -> Estimates:
         """The effect on all, on the treated and on the untreated, of that population."""
         ends, joint = np.clip(self.population, _EDGE, 1 - _EDGE), self.fit.joint.estimates
-        gains, own = _Gains(self._term.basis, self.support), self.propensity.clip(*ends)
-        weights, block = self.fit.sample.all_weights, self.fit.joint.layout.blocks[SELECTION_BIAS]
+        gains, index = _Gains(self._term.basis, self.support), self._index[:, 0]
+        own = (chances := special.ndtr(index)).clip(*ends)
+        weights, block = self.weights, self.fit.joint.layout.blocks[SELECTION_BIAS]
         (least, most), totals = gains.totals(ends), weights @ gains.totals(own) / weights.sum()
         # The probit's error moves who is at the margin, and so the effect that they bring in.
         margins = (
             self._observed @ joint.coef[: self._observed.shape[1]]
             + gains.slopes(own) @ joint.coef[block]
         )
-        moves = (
-            weights * PROBIT.mean_slope(self._term.smooth.index[:, 0]) * (own == self.propensity)
-        )
+        moves = weights * PROBIT.mean_slope(index) * (own == chances)
         rows = np.zeros((len(NAMES), len(joint.coef)))
         spans = np.full(len(own), ends[1] - ends[0]), own - ends[0], ends[1] - own
         unobserved = most - least, totals - least, most - totals
@@ -140,7 +140,10 @@ class TreatmentEffects:
             row[block] = gain * weights.sum()
             row /= weights @ span
             row[joint.blocks[FIRST_STEP]] = (
-                sign * self.step.columns @ (moves * (margins - row @ joint.coef)) / (weights @ span)
+                sign
+                * (moves * (margins - row @ joint.coef))
+                @ self.probit_columns
+                / (weights @ span)
             )
         effects = rows[:, : self._observed.shape[1]] @ joint.coef[: self._observed.shape[1]]
         found = joint.combine(rows)
@@ -153,7 +156,7 @@ class TreatmentEffects:
         index = np.append(
             self.propensity[(self.propensity > low) & (self.propensity < high)], [low, high]
         )
-        smooth, weights = Resistance(("resistance",), index[:, None]), self.fit.sample.all_weights
+        smooth, weights = Resistance(("resistance",), index[:, None]), self.weights
         unobserved = np.eye(joint.layout.size)[joint.layout.blocks[SELECTION_BIAS]]
         estimates = joint.estimates.combine(
             np.vstack([weights @ self._observed / weights.sum(), unobserved])
@@ -161,6 +164,10 @@ class TreatmentEffects:
         series = SeriesCurve(SeriesTerm(smooth, _Gains(self._term.basis, self.support)), estimates)
         tuning = "normal errors" if self.is_normal else f"{self._term.size} df on both sides"
         return FittedCurve(CurveEstimate(smooth, series.function, self._term.size, tuning), series)
+
+    @property
+    def _index(self) -> Array:
+        return self.potential[0].indexes[SELECTION_BIAS]
 
     @property
     def _term(self) -> SeriesTerm:
@@ -180,8 +187,6 @@ class TreatmentEffects:
                         "outcome on that side is not identified. Keep the range that they share."
                     )
             # The same bias on both sides cancels.
-            columns.append(
-                layout.columns(inputs.with_index(SELECTION_BIAS, self._term.smooth.index))
-            )
+            columns.append(layout.columns(inputs.with_index(SELECTION_BIAS, self._index)))
         gaps = (as_dense(one - zero) for zero, one in zip(*columns, strict=True))
-        return np.hstack([np.zeros((sample.size, int(layout.intercept))), *gaps])
+        return np.hstack([np.zeros((len(self.weights), int(layout.intercept))), *gaps])

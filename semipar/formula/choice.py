@@ -1,6 +1,7 @@
 """An outcome equation on both sides of a choice, as one regression."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from semipar.terms.varying import Varying, centred_together, varying_key
 _LEAST_ROWS = 10
 
 
+class Population(NamedTuple):
+    """The formula's inputs wherever they are known, and those rows of the choice equation."""
+
+    inputs: Inputs
+    rows: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Sides:
     """The choice joins the columns; if the regimes switch, each has its own columns and curves."""
@@ -26,12 +34,11 @@ class Sides:
     #: The formula's own columns, without their rows; and what is taken off them in each regime.
     given: Regressors
     centre: Array
-    #: The formula's inputs on the fitted rows.
-    fitted: Inputs
+    population: Population
 
     @classmethod
     def split(
-        cls, sample: SelectedSample, switches: bool, absorbs_level: bool
+        cls, sample: SelectedSample, switches: bool, absorbs_level: bool, population: Population
     ) -> tuple["Sides", SelectedSample]:
         """The sides of a sample, and the sample of their one regression."""
         outcome, name = sample.outcome, sample.selection.name
@@ -42,15 +49,19 @@ class Sides:
                     f"Only {count} rows with {name} = {side} have the outcome and its regressors. "
                     "If the outcome is seen on one side only, use select()."
                 )
+            if switches:
+                _check_varies(outcome, chosen == side, f"{name} = {side}")
         if switches and outcome.inputs.multipliers:
             raise FormulaError(
                 "switch() already gives each side its own curves, so it takes no by."
             )
         # Centred, the columns leave the average gain to the choice's own column.
         centre = weighted_mean(linear.matrix, outcome.weights) * (switches and absorbs_level)
-        sides = cls(name, switches, absorbs_level, linear.on(np.arange(0)), centre, outcome.inputs)
+        sides = cls(name, switches, absorbs_level, linear.on(np.arange(0)), centre, population)
         outcome = replace(
-            outcome, linear=sides._regressors(chosen), smooths=sides._smooths(outcome, chosen)
+            outcome,
+            linear=sides._regressors(linear.matrix, chosen),
+            smooths=sides._smooths(outcome, chosen),
         )
         return sides, replace(sample, outcome=outcome, regimes=1 + switches)
 
@@ -91,7 +102,7 @@ class Sides:
         blocks = [rows * (chosen == side) for side in (0, 1)] if self.switches else [rows]
         return np.vstack(blocks + [chosen] * (self.absorbs_level or not self.switches)).T
 
-    def _regressors(self, chosen: Array) -> Regressors:
+    def _regressors(self, matrix: Array, chosen: Array) -> Regressors:
         given = self.given
         columns = list(zip(given.names, given.terms, given.focus, strict=True))
         if self.switches:
@@ -101,7 +112,7 @@ class Sides:
             columns.append((self.name, term, True))
         names, terms, focus = zip(*columns, strict=True)
         return Regressors(
-            self._matrix(self.fitted.matrix, chosen),
+            self._matrix(matrix, chosen),
             names,
             np.array(terms, dtype=object),
             np.array(focus),
@@ -130,3 +141,22 @@ class Sides:
             for side in (0, 1)
         )
         return {smooth.key: smooth for smooth in centred_together(curves)}
+
+
+def _check_varies(outcome: Sample, rows: Array, side: str) -> None:
+    """Refuse an outcome, or a typed column, that is constant on one side."""
+    if not np.ptp(outcome.response[rows]):
+        raise DataError(
+            f"{shown(outcome.name)} has one value in all the rows with {side}. If it is seen on "
+            "one side only, use select()."
+        )
+    linear = outcome.linear
+    for term, columns in linear.columns_of.items():
+        own = linear.matrix[:, columns] if term.typed else np.empty((outcome.size, 0))
+        # The sum of a category's columns stands for its base level.
+        values = np.column_stack([own, own.sum(axis=1)])
+        if ((np.ptp(values[rows], axis=0) == 0) & (np.ptp(values, axis=0) > 0)).any():
+            raise IdentificationError(
+                f"Among the rows with {side}, {shown(term.name)} is constant or lacks a level, so "
+                "it has coefficients on one side only. Join rare levels, or remove the term."
+            )

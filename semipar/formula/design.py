@@ -11,7 +11,7 @@ from semipar.arrays import Array
 from semipar.effects import FixedEffects
 from semipar.errors import DataError, FormulaError, listing, shown
 from semipar.families import GAUSSIAN, PROBIT, Family
-from semipar.formula.choice import Sides
+from semipar.formula.choice import Population, Sides
 from semipar.formula.dependence import Dependence
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
@@ -203,11 +203,34 @@ def build_design(
     )
     raw = frame.subset(dict.fromkeys([*outcome.variables, *selection.variables]), rows)
     seen_rows = Rows(frame.labels[seen], lost)
-    sides = None
-    if formula.choice != "select":
-        sides, both = Sides.split(both, formula.choice == "switch", absorbs_level)
-    design = Design(text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded)
-    return replace(design, event=event, sides=sides), both
+    design = Design(
+        text, outcome, seen_rows, selection, kept, weights, scale, raw, both.excluded, event
+    )
+    if formula.choice == "select":
+        return design, both
+    sides, both = _on_both_sides(
+        design, both, frame, rows, formula.choice == "switch", absorbs_level
+    )
+    return replace(design, sides=sides), both
+
+
+def _on_both_sides(
+    design: Design,
+    both: SelectedSample,
+    frame: Frame,
+    rows: Array,
+    switches: bool,
+    absorbs_level: bool,
+) -> tuple[Sides, SelectedSample]:
+    """Effects are for all the rows that have the regressors, with an outcome or without."""
+    assert design.selection is not None
+    reading, inputs = design.outcome.read(frame, with_response=False), both.outcome.inputs
+    if len(known := reading.complete(rows)) > both.outcome.size:
+        inputs = design.outcome.new_arrays(reading, known, both.outcome.linear)
+    excluded = sorted({*design.selection.variables} - {*design.outcome.variables})
+    values = design.raw.groupby(excluded, observed=True).ngroups if excluded else 1
+    population = Population(inputs, np.searchsorted(rows, known))
+    return Sides.split(replace(both, excluded_values=values), switches, absorbs_level, population)
 
 
 def _names(focus: Any) -> list[str]:

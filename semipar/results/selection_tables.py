@@ -43,10 +43,8 @@ def _exclusion(found: Diagnostics, chosen: bool) -> str:
 
 def diagnostics(found: Diagnostics, fit: SelectionFit) -> Table:
     """Each diagnostic, with what this result means."""
-    selection = (
-        "Selection biases least squares.",
-        "No evidence that selection biases least squares.",
-    )
+    plain = "least squares" if fit.outcome.sample.family.is_linear else "a plain probit"
+    selection = f"Selection biases {plain}.", f"No evidence that selection biases {plain}."
     remedy = "prefer plm to heckman" if isinstance(fit, HeckmanFit) else "heckman would be biased"
     is_one_side = bool((fit.step.signs > 0).all())
     rows = [

@@ -150,7 +150,7 @@ def coefficient_notes(design: Design, fit: Fit, shown: Sequence[str], ols: bool)
         notes.append(f"The coefficients are from {source}; predict uses the penalised fit.")
     notes += fixed_effects(linear) + _controls(fit, shown)
     hidden = len({*compress(linear.names, ~linear.fixed_effects)} & {*fit.names} - {*shown})
-    if hidden:
+    if hidden and fit.penalised:
         notes.append(
             f"{hidden:,} more coefficients are in params. Each p-value is for a term chosen in "
             "advance, not adjusted for the Lasso's search among all of them."

@@ -122,7 +122,7 @@ class TreatmentResults(SelectionResults):
         fit, sides = self._fit, self._sides
         names = (fit.sample.linear.names[at] for at in fit.predictor.support)
         fit = fit.valid_for(SELECTION_BIAS, *(name for name in names if name == sides.name))
-        linear, size = fit.sample.linear, fit.sample.size
+        linear = fit.sample.linear
         for name in sides.given.names:
             if (
                 len(lost := {f"{sides.prefix(side)}:{name}" for side in (0, 1)} & {*linear.omitted})
@@ -132,10 +132,13 @@ class TreatmentResults(SelectionResults):
                     f"{shown(name)} has a coefficient on one side only, since {shown(min(lost))} "
                     f"{linear.omitted[min(lost)]}. So no effect is identified. Join rare levels."
                 )
-        untreated, treated = (
-            sides.inputs(sides.fitted, np.full(size, side), linear) for side in (0.0, 1.0)
+        (inputs, rows), choice = sides.population, self._both.step.probit.sample
+        inputs = replace(inputs, selection=choice.linear.matrix[rows])
+        (columns, untreated), (_, treated) = (
+            self._both.with_index(sides.inputs(inputs, np.full(len(rows), side), linear))
+            for side in (0.0, 1.0)
         )
-        return TreatmentEffects(fit, self._both.step, (untreated, treated))
+        return TreatmentEffects(fit, (untreated, treated), choice.all_weights[rows], columns)
 
     @property
     def _input(self) -> SelectedSample:
@@ -210,7 +213,7 @@ class TreatmentResults(SelectionResults):
     def _facts(self, digits: int) -> dict[str, str]:
         facts = super()._facts(digits) | {
             "Selected rows": "",
-            "Treated rows": f"{self._chosen.sum():,.0f}",
+            "Treated rows": f"{self._both.step.probit.sample.response.sum():,.0f}",
         }
         try:
             found, (low, high) = self._effects.averages, self._effects.population

@@ -158,11 +158,20 @@ def test_wide(call):
 
 
 def test_a_level_on_one_side_has_no_effect():
-    data = sample().eval("kind = firm % 3 + 3 * (d == 1) * (firm == 0)")
-    fit = semipar.heckman("y ~ x + C(kind) | switch(d ~ x + z)", data)
+    data = sample().eval("rare = 1 * (d == 1) * (firm == 0)")
+    with pytest.raises(IdentificationError, match="d = 0, 'rare' is constant"):
+        semipar.plm("y ~ x + rare | switch(d ~ x + z)", data)
+    fit = semipar.heckman("y ~ . - z | switch(d ~ x + z)", data[["y", "d", "x", "z", "rare"]])
     with pytest.raises(IdentificationError, match="one side only"):
         fit.treatment_effects()
     assert "one side only" in " ".join(str(fit).split())
+
+
+def test_rows_without_an_outcome_stay_in_the_population():
+    data = sample(rows=20_000).eval("y = y + 3 * d * x")
+    gaps = data.assign(y=data["y"].mask((data["d"] == 1) & (data["g"] < 0.5)))
+    whole, part = (semipar.plm(SWITCH, own).treatment_effects() for own in (data, gaps))
+    assert (abs(whole - part)["estimate"] < 2 * part["se"]).all()
 
 
 @pytest.mark.parametrize(
@@ -239,6 +248,7 @@ def test_a_binary_outcome_equals_numerical_integration():
         fit.predict(kind="unconditional"), special.ndtr(point[0] + point[1] * x[d == 1])
     )
     assert "the event is high = 1" in str(fit)
+    assert not (fit.predict({"x": [0, 0, 0], "z": [-5, -9, -40]}) > 1).any()
 
 
 def test_a_binary_outcome_covers():
@@ -248,6 +258,8 @@ def test_a_binary_outcome_covers():
 
 
 def test_a_binary_instrument_gives_a_straight_marginal_effect():
-    fit = semipar.plm(SWITCH, sample(rows=3000).eval("z = z > 0").eval("y = y + x**2"))
+    fit = semipar.plm(
+        "y ~ x | switch(d ~ x * z)", sample(rows=3000).eval("z = z > 0").eval("y = y + x**2")
+    )
     assert_allclose(np.diff(fit.mte().predict()[1:-1], 2), 0, atol=1e-7)
     assert "assumed to be a line" in " ".join(str(fit).split())

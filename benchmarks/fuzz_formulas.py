@@ -29,7 +29,9 @@ NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "1e9", "1e999", "99", "01", "2j", "T
 TEXTS = ["'a'", '"b"', "''", "'`'", "'^'", "'x'", "'\\\\'", "[1, 2]", "['b', 'a', 'a']", "()"]
 ONE_COLUMN = ["I", "log", "exp", "sqrt", "abs", "scale", "center", "np.tanh", "C"]
 CALLS = [*ONE_COLUMN, "poly", "bs", "cr", "cc", "Q", "s", "select", "factor", "np.where", "max"]
-OPTIONS = ["df=4", "df=0", "degree=2", "shape='convex'", "levels=['b', 'a']", "levels=2"]
+CHOICES = ["select", "treat", "switch"]
+CALLS += ["fe", "iv", "offset", "treat", "switch"]
+OPTIONS = ["by=c", "df=4", "df=0", "degree=2", "shape='convex'", "levels=['b', 'a']", "levels=2"]
 OPTIONS += ["contr.sum", "contr.poly", "contr.treatment('b')", "Treatment(2)", "raw=True"]
 OPTIONS += ["knots=[0]", "include_intercept=True", "contrasts=[[1], [0]]", "contr.helmert"]
 METHODS = [".mean()", ".rank()", ".astype(str)", ".isin([1])", ".str.lower()", "[0]", ".T", ".real"]
@@ -106,7 +108,9 @@ def formula(draw):
             " | s(g)",
             " + s(.)",
             f" | s({expression(draw, 1)}) + s({name(draw)}, df=3)",
-            f" | select({draw.choice(['d', 'd', call(draw, 1)])} ~ {terms(draw, 1)})",
+            f" | {draw.choice(CHOICES)}({draw.choice(['d', call(draw, 1)])} ~ {terms(draw, 1)})",
+            f" | s(g, by={expression(draw, 1)}) + offset({expression(draw, 1)})",
+            f" | fe({expression(draw, 1)}) + iv({terms(draw, 1)} ~ {terms(draw, 1)})",
         ]
     )
     text = f"{'y' if draw.random() < 0.9 else call(draw, 1)} ~ {terms(draw, 3)}{tail}"
@@ -127,6 +131,8 @@ def check(text, data):
     assert sample.linear.matrix.shape[1] == len(set(sample.linear.names))
     reading = design.outcome.new_reading(Frame(data))
     rows = design.rows.labels.to_numpy()[:2]
+    if design.sides:  # Its regression has other columns than the formula.
+        return
     matrix = design.outcome.new_arrays(reading, rows, sample.linear).matrix
     np.testing.assert_allclose(matrix, sample.linear.matrix[:2], rtol=1e-7, atol=1e-9)
 

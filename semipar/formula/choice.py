@@ -51,6 +51,10 @@ class Sides:
                 )
             if switches:
                 _check_varies(outcome, chosen == side, f"{name} = {side}")
+        if switches and not linear.count + linear.intercept:
+            raise FormulaError(
+                "The outcome equation has no terms. For none but a constant, write 1."
+            )
         if switches and outcome.inputs.multipliers:
             raise FormulaError(
                 "switch() already gives each side its own curves, so it takes no by."

@@ -110,14 +110,10 @@ class Combination:
         lighter = self._series(model.resmoothing.lighter)
         lighter = replace(lighter, shift=self.weights @ model.resmoothing.shift)
         if own := [curve for curve in curves if isinstance(curve, ResmoothedCurve)]:
-            # The curves' signs do not matter to these, which are independent.
-            spread = block_diag([[0.0]], *(curve.spread for curve in own))
+            # The curves are taken as independent there, so their signs do not matter.
             floor = block_diag([[0.0]], *(curve.lighter.model_root for curve in own))
-            root = np.hstack([lighter.estimates.root, spread])
-            lighter = replace(
-                lighter, estimates=replace(lighter.estimates, root=root), model_root=floor
-            )
-        return ResmoothedCurve(estimate, series, lighter, np.empty(0))
+            lighter = replace(lighter, model_root=floor)
+        return ResmoothedCurve(estimate, series, lighter)
 
     @cached_property
     def weights(self) -> Array:

@@ -23,8 +23,6 @@ class ResmoothedCurve(FittedCurve):
     """A penalised curve, whose intervals are round a lighter fit."""
 
     lighter: SeriesCurve
-    #: The part of that one's root which is for the choice of penalty.
-    spread: Array
 
     @property
     def errors(self) -> SeriesCurve:
@@ -92,7 +90,7 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
 
     shrinkage = coordinates.shrinkage(light)
     penalties, lighter, found = dict(light), dict(light), {}
-    for key in rich.keys() & wanted:
+    for key in (key for key in rich if key in wanted):
         # The information and the score beside the others' penalties, without the curve's own.
         part = coordinates.parts[key]
         precision = np.linalg.inv(shrinkage[part] @ coordinates.correlation[:, part])
@@ -108,10 +106,12 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
     to_lighter = np.eye(len(coef)) - coordinates.pull(lighter, coordinates.weights)
     centres = joint.combine(to_lighter).with_pooled_noise()
     shift, errors = centres.coef - coef, replace(centres, coef=coef, blocks=joint.blocks)
-    curves, rough = {}, {}
+    curves, rough, spreads = {}, {}, []
     for key, (smoothing, to_basis) in found.items():
         own, edf = errors.block(key), float(np.trace(smoothing.estimate))
-        own = replace(own, root=np.hstack([own.root, to_basis @ smoothing.spread]))
+        block, spread = layout.blocks[key], to_basis @ smoothing.spread
+        own = replace(own, root=np.hstack([own.root, spread]))
+        spreads.append(np.pad(spread, ((block.start, len(coef) - block.stop), (0, 0))))
         rough[key] = edf > rich[key].smooth.usual_size
         tuning = f"penalised to {edf:.1f} of {rich[key].size} df"
         curves[key] = SeriesCurve(
@@ -120,14 +120,14 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
             edf,
             tuning,
             None,
-            shift[layout.blocks[key]],
+            shift[block],
             to_basis @ smoothing.lighter,
         )
     # A prediction's interval is round the estimate, so it takes in the way to the lighter fit.
     model = SeriesModel(
         layout,
         replace(errors, root=np.column_stack([errors.root, shift])),
-        Resmoothing(joint, errors, shift),
+        Resmoothing(joint, replace(errors, root=np.hstack([errors.root, *spreads])), shift),
     )
     resid = regression.regression.resid_at(coef[: layout.size]) / sample.root_weights
     penalised = Fit.of_series(sample, model, resid, fit.smoother, curves)
@@ -136,7 +136,6 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
             penalised.curves[key].estimate,
             replace(fit.curves[key].series, rough=rough[key]),
             curve,
-            curve.estimates.root[:, errors.root.shape[1] :],
         )
         for key, curve in curves.items()
     }

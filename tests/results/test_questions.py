@@ -69,7 +69,9 @@ def test_marginal_effects_beside_a_curve(wages, smoother):
     fit = semipar.plm("lwage ~ educ + female | s(exper)", wages, smoother=smoother)
     found = fit.marginal_effects()
     assert_allclose(found.loc[["educ", "female"], ["estimate", "se"]], fit.tidy().iloc[:, :2], 1e-6)
-    assert_allclose(found.loc["exper"].iloc[:2], fit.smooth().average_derivative().iloc[0, :2], 0.1)
+    assert_allclose(
+        found.loc["exper"].iloc[:2], fit.smooth().average_derivative().iloc[0, :2], 1e-4
+    )
 
 
 def test_likelihood_and_new_outcomes_equal_statsmodels(wages):

@@ -16,6 +16,8 @@ from semipar.solvers.reweighted import LEAST_INFORMATION
 _CLOSE = 0.2
 #: The quadratic model is trusted for so long a step in a row's index.
 _LONGEST_STEP = 3.0
+#: A row tells something if it has this share of the mean information.
+_TELLING = 1e-3
 #: After so many passes, a choice of terms or bases may be circling, so steps shrink.
 _FULL_STEPS, _MOST_PASSES = 5, 25
 
@@ -43,7 +45,7 @@ def converged(sample: Sample, index: Array, linear_fit: Callable[[Sample], Fit])
         step, caution = fit.unshaped_index - index, max(done - _FULL_STEPS, 1)
         if _missed(sample, fit, index, step) < _CLOSE * caution:
             return fit
-        index = index + step.clip(-_LONGEST_STEP, _LONGEST_STEP) / caution
+        index = index + (_trusted(sample, index, index + step) - index) / caution
         try:
             fit = linear_fit(working_sample(sample, index))
         except IdentificationError:  # The rows that are still uncertain are too few for the terms.
@@ -53,6 +55,14 @@ def converged(sample: Sample, index: Array, linear_fit: Callable[[Sample], Fit])
         f"The {sample.family.name} fit does not settle: {separation.predicts(sample, terms)}, or "
         "nearly so (separation). Use fewer terms, or drop the rows where the outcome never varies."
     )
+
+
+def _trusted(sample: Sample, index: Array, goal: Array) -> Array:
+    """A goal, cut to a short step. Rows that are all but certain may come back at once."""
+    information = sample.family.information(index)
+    telling = index[information > _TELLING * information.mean()]
+    lowest, highest = np.minimum(index, telling.max()), np.maximum(index, telling.min())
+    return goal.clip(lowest - _LONGEST_STEP, highest + _LONGEST_STEP)
 
 
 def _missed(sample: Sample, fit: Fit, index: Array, step: Array) -> float:

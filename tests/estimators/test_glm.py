@@ -1,6 +1,7 @@
 """Logit, probit and Poisson models: statsmodels' and cvxpy's numbers, coverage and separation."""
 
 import pickle
+from functools import partial
 
 import cvxpy
 import numpy as np
@@ -13,7 +14,10 @@ from samples import assert_covers
 
 import semipar
 from semipar import ConvergenceError, DataError, IdentificationError, SemiparError
+from semipar.estimators.plm import fit_plm
+from semipar.estimators.working import converged
 from semipar.families import FAMILIES
+from semipar.smoothers import Spline
 
 THEIRS = {
     "logit": sm.families.Binomial(),
@@ -250,3 +254,10 @@ def test_curve_tests_keep_their_size_with_ten_events():
     curves = [semipar.plm("y ~ x | s(g)", data, family="logit").smooth() for data in draws]
     for null in ("zero", "linear", "increasing"):
         assert sum(curve.test(null).pvalue < 0.05 for curve in curves) <= 6
+
+
+def test_the_fit_returns_from_a_start_far_out():
+    given = (fit := semipar.plm("y ~ x + d | s(g)", sample(), family="logit"))._input
+    start = np.where(given.smooths["s(g)"].index[:, 0] > 1.8, -70.0, fit._fit.index)
+    found = converged(given, start, partial(fit_plm, smoother=Spline(), penalty=None))
+    assert_allclose(found.index, fit._fit.index, atol=0.05)

@@ -46,6 +46,8 @@ class Sample:
     noise: float | None = None
     #: Whether the errors' kurtosis should cost degrees of freedom, as a working response's must.
     has_heavy_tails: bool = False
+    #: The most controls that may be chosen for one term, if the rows are not the limit.
+    most_controls: float = np.inf
 
     @property
     def size(self) -> int:

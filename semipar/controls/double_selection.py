@@ -262,7 +262,8 @@ class DoubleSelection:
 
     @property
     def _room(self) -> int:
-        return affordable_columns(self.sample.free_rows)
+        most = self.always.size + self.sample.most_controls
+        return int(min(affordable_columns(self.sample.free_rows), most))
 
 
 def _smooth_to_rough(term: SeriesTerm, sample: Sample) -> tuple[Reduced, Array]:

@@ -37,7 +37,11 @@ def wants_penalty(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:
     return load > (sample.free_rows - kept) / 2 or not affords_all(sample, curves)
 
 
+def columns_for_events(sample: Sample) -> float:
+    """The most columns that a family's events afford."""
+    return max(sample.events / _EVENTS_PER_COLUMN, _FEW_FOR_EVENTS)
+
+
 def is_crowded(sample: Sample) -> bool:
     """Whether a family's events are too few for all the columns that a Lasso could leave out."""
-    most = max(sample.events / _EVENTS_PER_COLUMN, _FEW_FOR_EVENTS)
-    return bool((~sample.linear.kept_categories).sum() > most)
+    return bool((~sample.linear.kept_categories).sum() > columns_for_events(sample))

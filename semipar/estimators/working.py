@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.controls.policy import columns_for_events
 from semipar.errors import ConvergenceError, IdentificationError
 from semipar.estimators import separation
 from semipar.estimators.fit import Fit
@@ -33,6 +34,7 @@ def working_sample(sample: Sample, index: Array) -> Sample:
         response=response if sample.offset is None else response - sample.offset,
         weights=weights,
         has_heavy_tails=True,
+        most_controls=columns_for_events(sample),
         effects=sample.effects and sample.effects.reweighted(weights),
         noise=mean**-0.5 if sample.has_likelihood and sample.weights is None else None,
     )

@@ -98,7 +98,7 @@ def diagnose(fit: SelectionFit) -> Diagnostics:
 def _no_selection(fit: SelectionFit) -> Test:
     if isinstance(fit, HeckmanFit) or isinstance(fit.step, ChoiceStep):
         return fit.outcome.curve(SELECTION_BIAS).series.estimates.test()
-    return fit.outcome.curve(SELECTION_BIAS).series.test("zero")
+    return fit.outcome.curve(SELECTION_BIAS).series.test("constant")
 
 
 def _normality(fit: SelectionFit, others: Layout) -> Test | None:

@@ -219,7 +219,8 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
         for hypothesis in ("constant", "linear"):
             test = fit.curve(smooth.key).series.test(hypothesis)
             adjusted = np.minimum(test.pvalue * (len(own) if searched else 1), 1.0)
-            row += [statistic(test.statistic), pvalue(adjusted)]
+            per_restriction = test.statistic / (test.df_num if np.isinf(test.df_denom) else 1)
+            row += [statistic(per_restriction), pvalue(adjusted)]
         rows.append(row)
     notes = ["A small p rejects that the curve is zero, or that it is a straight line."]
     if searched:

@@ -142,6 +142,7 @@ def test_any_smoother_removes_the_bias(smoother):
     plain = semipar.plm("y ~ x0 + x1", data)
     assert abs(result.params["x0"] - 1) < 3.5 * result.bse["x0"] < abs(plain.params["x0"] - 1)
     assert result.diagnostics.no_selection_test.pvalue < 1e-3
+    assert result.diagnostics.no_selection_test == result.smooth().test("zero")
     assert_allclose(result.predict(data.dropna()), result.fittedvalues)
     assert result.get_prediction(data[:50]).se_mean.median() < 0.1
 

@@ -51,13 +51,9 @@ def _changes(
             return
         found = _slope(values.to_numpy(), partial(average, variable), _STEP)
         if any(factor.expression and variable in factor.variables for factor in factors):
-            # An infinite slope, as of a root at zero, shows as one that depends on the step.
+            # An infinite slope, as of a root at zero, shows as one that grows as the step shrinks.
             coarse = _slope(values.to_numpy(), partial(average, variable), 4 * _STEP)
-            found = (
-                found
-                if np.allclose(coarse, found, 0.01, 1e-4 * np.abs(found).max())
-                else found * np.nan
-            )
+            found = found * np.nan if abs(found[0]) > 1.05 * abs(coarse[0]) else found
         yield variable, found
         return
     if any(len(factor.levels or ()) > _MOST_LEVELS for factor in jumps):

@@ -223,6 +223,8 @@ def _shaped(result: Any, rows: int) -> pd.Series | Declared | dict[Any, pd.Serie
         result = dict(zip(names or range(result.shape[1]), result.T, strict=True))
     if isinstance(result, dict) and result:
         columns = {name: np.asarray(column, dtype=float) for name, column in result.items()}
+        if any(column.ndim > 1 for column in columns.values()):
+            raise TypeError("it has several columns inside a function that takes one")
         return {name: _shaped(column, rows) for name, column in columns.items()}
     if np.shape(result) != (rows,):
         raise TypeError("it does not give one value for each row")

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import matplotlib
@@ -10,6 +11,11 @@ import semipar
 
 matplotlib.use("Agg")
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+def pytest_xdist_setupnodes():
+    """Workers fill the cores, so BLAS threads of their own would slow them several times over."""
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture

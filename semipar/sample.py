@@ -48,6 +48,8 @@ class Sample:
     has_heavy_tails: bool = False
     #: The most controls that may be chosen for one term, if the rows are not the limit.
     most_controls: float = np.inf
+    #: Whether only coefficients will be read, which need no resmoothed curves.
+    for_coefficients: bool = False
 
     @property
     def size(self) -> int:

@@ -43,6 +43,14 @@ def test_same_digits_on_any_number_of_workers():
     assert result.bootstrap(8, n_jobs=1).draws.equals(result.bootstrap(8, n_jobs=2).draws)
 
 
+@pytest.mark.parametrize("formula", ["y ~ x0 + x1 | s(g)", "y ~ x0 | s(g) + s(x1)"])
+def test_replications_give_the_coefficients_of_whole_fits(monkeypatch, formula):
+    result = semipar.plm(formula, partially_linear())
+    quick = result.bootstrap(6).draws
+    monkeypatch.setattr("semipar.results.bootstrap.replace", lambda sample, **_: sample)
+    assert quick.equals(result.bootstrap(6).draws)
+
+
 def test_failures_are_counted_and_an_interrupted_study_is_kept():
     calls = []
 

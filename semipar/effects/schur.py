@@ -21,6 +21,9 @@ _DENSE_LEVELS = 1500
 _REDUNDANT = 1e-11
 #: Levels are well connected if plain conjugate gradients need no more steps than the first.
 _QUICK_STEPS, _MOST_STEPS = 40, 20_000
+#: In forming the equations whole, a pair of one level's entries costs as much as so many entries
+#: do in a step for one column. Under so many pairs, or steps, whole equations are the faster.
+_PAIR_COST, _FEW_PAIRS, _FEW_STEPS = 25, 1e6, 10
 #: The products that a sparse factorisation may cost at worst: some ten seconds.
 _MOST_PRODUCTS = 3e10
 
@@ -30,9 +33,10 @@ Preconditioner = Callable[[Array], Array]
 class Schur:
     """Solves for the coefficients of columns of length one.
 
-    ``first`` are orthogonal to each other. Their Schur complement is factored if it is small.
-    Else conjugate gradients solve it, aided by each factor's own block where that has a sparse
-    factorisation, as when few workers move, and only to nearby firms.
+    ``first`` are orthogonal to each other. Their Schur complement is factored if it is small,
+    unless a few steps of conjugate gradients cost less than forming it. If it is large they solve
+    it, aided by each factor's own block where that has a sparse factorisation, as when few workers
+    move, and only to nearby firms.
     """
 
     def __init__(self, first: Sequence[Dummies], rest: Sequence[Dummies]) -> None:
@@ -53,7 +57,8 @@ class Schur:
         With many levels, as in reghdfe, only what is redundant between two factors is found. That
         is exact for two, and can only make errors a little larger.
         """
-        if self._size <= _DENSE_LEVELS:
+        two_factors = [each.values is None for each in (*self._first, *self._rest)] == [True, True]
+        if self._size <= _DENSE_LEVELS and not (two_factors and self._cost_in_steps):
             return len(self._dense_factor[1])
         total = 0
         for at, own in enumerate(self._rest):
@@ -78,9 +83,7 @@ class Schur:
             return explained
         target = np.vstack(rest) - self._to_rest(first)
         if self._size <= _DENSE_LEVELS:
-            (triangle, kept), coef = self._dense_factor, np.zeros(target.shape)
-            if len(kept):
-                coef[kept] = lapack("dpotrs", triangle, target[kept], lower=1)[0]
+            coef = self._solve_small(target, lengths)
         elif (found := self._iterate(target, lengths, self._preconditioners, _MOST_STEPS)) is None:
             raise ConvergenceError(
                 f"The fixed effects were not found in {_MOST_STEPS:,} steps: very few rows link "
@@ -93,6 +96,22 @@ class Schur:
         for own, part in zip(rest, self._parts, strict=True):
             own[:] = coef[part]
         return explained + np.einsum("ij,ij->j", target, coef).clip(0)
+
+    def _solve_small(self, target: Array, lengths: Array) -> Array:
+        steps = 0 if "_dense_factor" in self.__dict__ else self._cost_in_steps // target.shape[1]
+        found = self._iterate(target, lengths, self._plain, steps) if steps >= _FEW_STEPS else None
+        if found is None:
+            (triangle, kept), found = self._dense_factor, np.zeros(target.shape)
+            if len(kept):
+                found[kept] = lapack("dpotrs", triangle, target[kept], lower=1)[0]
+        return found
+
+    @cached_property
+    def _cost_in_steps(self) -> int:
+        """What forming the equations costs, in steps for one column; zero if that is little."""
+        links = [own for row in self._cross for own in row if not isinstance(own, np.ndarray)]
+        pairs = sum(np.sum(np.diff(own.indptr) ** 2.0) for own in links)
+        return int(_PAIR_COST * pairs / sum(own.nnz for own in links)) if pairs > _FEW_PAIRS else 0
 
     def _to_first(self, coef: Array) -> list[Array]:
         return [
@@ -129,11 +148,13 @@ class Schur:
         return np.asfortranarray(triangle[:rank, :rank]), order[:rank] - 1
 
     @cached_property
-    def _preconditioners(self) -> list[Preconditioner]:
+    def _plain(self) -> list[Preconditioner]:
         diagonals = (1 - np.sum([(c * c).sum(axis=0) for c in row], axis=0) for row in self._cross)
-        plain: list[Preconditioner] = [
-            partial(np.multiply, ratio(own > _REDUNDANT, own)[:, None]) for own in diagonals
-        ]
+        return [partial(np.multiply, ratio(own > _REDUNDANT, own)[:, None]) for own in diagonals]
+
+    @cached_property
+    def _preconditioners(self) -> list[Preconditioner]:
+        plain = self._plain
         probe = self._times(np.random.default_rng(0).standard_normal((self._size, 1)))
         if self._iterate(probe, np.sqrt([self._size]), plain, _QUICK_STEPS) is not None:
             return plain

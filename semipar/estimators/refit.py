@@ -71,7 +71,8 @@ def _presmoothed_and_resmoothed(
     """
     rich = presmoothed(lean, keys)
     unpenalised = _by_series(rich, smoother, step)
-    fit, slopes = resmoothed(unpenalised, rich, keys), len(rich.layout.support)
+    fit = unpenalised if lean.sample.for_coefficients else resmoothed(unpenalised, rich, keys)
+    slopes = len(rich.layout.support)
     rows_each = fit.df_resid / max(rich.layout.size - slopes, 1)
     if rich is lean or rows_each > (_NEGLIGIBLE if slopes else _CROWDED):
         return fit

@@ -94,6 +94,8 @@ class Resampler:
         names: list[str],
         method: str | None,
     ) -> None:
+        if isinstance(sample, Sample) and sample.family.is_linear:  # A family's weights use curves.
+            sample = replace(sample, for_coefficients=True)
         self._estimator, self._sample, self._names = estimator, sample, names
         rows = sample.selection if isinstance(sample, SelectedSample) else sample
         usual = (

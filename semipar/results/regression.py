@@ -117,8 +117,7 @@ class Results(Coefficients):
         sample = self._fit.sample
         variance = self._squares(self._fit.resid) / sample.size
         return float(
-            np.log(sample.root_weights).sum()
-            - sample.size / 2 * np.log(2 * np.pi * np.e * variance)
+            np.log(sample.root_weights).sum() - sample.size / 2 * (np.log(2 * np.pi * variance) + 1)
         )
 
     @property

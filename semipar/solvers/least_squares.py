@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, Block, as_dense, chunks, ratio, row_norms, weighted_mean
+from semipar.arrays import Array, Block, chunks, ratio, row_norms
 from semipar.effects import FixedEffects, Projection
 from semipar.errors import IdentificationError
 from semipar.memory import check_memory
-from semipar.passes import fill_rows, is_one_part, sum_over_rows
-from semipar.threads import lapack, one_blas_thread
+from semipar.passes import fill_rows, sum_over_rows
+from semipar.solvers.stack import Stack, stack_of
+from semipar.threads import lapack
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
 #: above the rounding of float32, in which Stata stores numbers.
@@ -22,9 +22,6 @@ COLLINEAR = 3e-7
 NEGLIGIBLE = 1e-5
 #: Beyond this inflation of a coefficient's error, X'X has lost digits that users would see.
 _CHOLESKY_LIMIT = 1e3
-#: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
-_BAND = 48
-_ROWS_FOR_CENTRE = 4096
 
 
 class CollinearError(IdentificationError):
@@ -81,7 +78,7 @@ class Regression:
         check_memory(self.size, held, coefficients=count, levels=self.df_absorbed)
         columns = [*blocks, response.reshape(self.size, -1)]
         projection = _projection(effects, columns, last) if effects else None
-        self._stack = stack = _Stack(columns, weights, intercept, projection)
+        self._stack = stack = stack_of(columns, weights, intercept, projection)
         gram = stack.gram(last.products if last else None)
         # A column is judged against its length before the effects took their part.
         explained = np.append(0.0, projection.explained) if projection else 0.0
@@ -174,11 +171,7 @@ class Regression:
         return np.subtract(rows, fitted, out=fitted)
 
     def _orthonormal(self, rows: slice | Array) -> Array:
-        columns = self._stack[rows]
-        basis = np.empty((len(self.coef), columns.shape[1]))
-        for band in chunks(len(basis), _BAND):
-            np.matmul(self._to_basis[: band.stop, band].T, columns[: band.stop], out=basis[band])
-        return basis
+        return self._stack.times_triangle(self._to_basis, rows)
 
 
 def _projection(effects: FixedEffects, columns: list[Block], last: LastBlock | None) -> Projection:
@@ -188,76 +181,7 @@ def _projection(effects: FixedEffects, columns: list[Block], last: LastBlock | N
     return Projection.join([*new, last.projection])
 
 
-class _Stack:
-    """A constant and blocks of columns, centred and weighted, as the rows of one array.
-
-    Unless it is small, it is made anew for each part of the data, which is as fast as reading it.
-    """
-
-    def __init__(
-        self,
-        blocks: Sequence[Block],
-        weights: Array | None,
-        intercept: bool,
-        projection: Projection | None,
-    ) -> None:
-        self._projection = projection
-        self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
-        self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
-        self.size, self.count = len(blocks[-1]), self._starts[-1]
-        self.centres = np.zeros(self.count)
-        if projection:
-            self.centres[1:] = projection.means
-        elif intercept:
-            # The constant takes up what a mean of part of the rows leaves.
-            some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
-            share = None if weights is None else weights[some]
-            self.centres[1:] = np.concatenate(
-                [weighted_mean(as_dense(block[some]), share) for block in blocks]
-            )
-        self.held: Array | None = None
-        if is_one_part(self.size, self.count):
-            self.held = self[:]
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        if self.held is not None:
-            return self.held[:, rows]
-        parts = [as_dense(block[rows]).T for block in self._blocks]
-        stack = np.empty((self.count, parts[0].shape[1]))
-        stack[: self._starts[0]] = 1.0
-        for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
-            np.subtract(part, self.centres[start:stop, None], out=stack[start:stop])
-        if self._projection:
-            stack[1:] -= self._projection.fitted(rows).T
-        if self.root is not None:
-            stack *= self.root[rows]
-        return stack
-
-    def combined(self, weights: Array) -> Array:
-        """One combination of the rows, which needs no copy of them."""
-        if self.held is not None:
-            return weights @ self.held
-        total = np.full(self.size, weights[: self._starts[0]].sum() - self.centres @ weights)
-        with one_blas_thread():
-            for block, (start, stop) in zip(self._blocks, pairwise(self._starts), strict=True):
-                total += block @ weights[start:stop]
-        if self._projection:
-            total -= self._projection.combined(weights[1:]).fitted()[:, 0]
-        return total if self.root is None else np.multiply(total, self.root, out=total)
-
-    def gram(self, known: Array | None) -> Array:
-        """The inner products, given those of the last rows if they are known."""
-        new = self.count - (0 if known is None else len(known))
-
-        def products(part: slice) -> Array:
-            rows = self[part]
-            return rows[:new] @ rows.T
-
-        found = sum_over_rows(products, self.size, self.count)
-        return found if known is None else np.block([[found], [found[:, new:].T, known]])
-
-
-def _factor(stack: _Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
+def _factor(stack: Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     """The inverse triangle of the unit-length columns, and the responses' coordinates."""
     own, rest = slice(len(lengths)), slice(len(lengths), None)
     if len(lengths) == 0:

@@ -66,6 +66,24 @@ def test_equals_dummies(generator, monkeypatch, kind, terms, weighted, dense_lev
     assert_allclose(columns[:, 0] - fitted, absorbed.within(columns)[:, 0], atol=1e-6)
 
 
+@pytest.mark.parametrize(("reach", "converges"), [(300, True), (16, False)])
+def test_steps_stand_in_for_costly_equations_only_where_they_converge(generator, reach, converges):
+    worker = np.arange(180_000) // 15
+    # Odd and even firms share no workers.
+    firm = 2 * ((worker // 40 + generator.integers(reach, size=len(worker))) % 300) + worker % 2
+    effects = [effect("worker", worker), effect("firm", firm)]
+    weights, columns = generator.uniform(0.2, 3, len(firm)), generator.normal(size=(len(firm), 9))
+    absorbed = FixedEffects(effects, weights)
+    left = absorbed.within(columns)
+    assert absorbed._schur._cost_in_steps > 100
+    assert absorbed.rank == 12_000 + 600 - 2
+    assert ("_dense_factor" not in vars(absorbed._schur)) == converges
+    for each in effects:
+        assert np.abs(np.bincount(each.codes, weights * left[:, 0])).max() < 1e-5
+    assert len(absorbed._schur._dense_factor[1]) == 600 - 2
+    assert_allclose(left, absorbed.within(columns), atol=1e-6)
+
+
 def test_sparse_blocks(generator):
     worker, firm, _ = workers(generator, "random")
     absorbed = FixedEffects(

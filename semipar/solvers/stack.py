@@ -1,0 +1,155 @@
+"""The columns of a regression, and their products with each other and with coefficients."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, compress, pairwise
+
+import numpy as np
+from scipy import sparse
+
+from semipar.arrays import Array, Block, as_dense, chunks, weighted_mean
+from semipar.effects import Projection
+from semipar.passes import is_one_part, sum_over_rows
+from semipar.threads import one_blas_thread
+
+#: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
+_BAND = 48
+_ROWS_FOR_CENTRE = 4096
+#: Sparse products pay once the sparse blocks have so many cells for each that is not zero.
+_CELLS_PER_ENTRY = 7
+
+
+def stack_of(
+    blocks: Sequence[Block], weights: Array | None, intercept: bool, projection: Projection | None
+) -> "Stack":
+    """The stack with the fastest products. The responses come last; a projection fills in zeros."""
+    own = [block for block in blocks if not isinstance(block, np.ndarray)]
+    cells = sum(block.shape[0] * block.shape[1] for block in own)
+    if projection is None and cells > _CELLS_PER_ENTRY * sum(block.nnz for block in own):
+        return SparseStack(blocks, weights, intercept)
+    return Stack(blocks, weights, intercept, projection)
+
+
+class Stack:
+    """A constant and blocks of columns, centred and weighted, as the rows of one array.
+
+    Unless it is small, it is made anew for each part of the data, which is as fast as reading it.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        weights: Array | None,
+        intercept: bool,
+        projection: Projection | None,
+    ) -> None:
+        self._projection = projection
+        self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
+        self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
+        self.size, self.count = len(blocks[-1]), self._starts[-1]
+        self.centres = np.zeros(self.count)
+        if projection:
+            self.centres[1:] = projection.means
+        elif intercept:
+            # The constant takes up what a mean of part of the rows leaves.
+            some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
+            share = None if weights is None else weights[some]
+            self.centres[1:] = np.concatenate(
+                [weighted_mean(as_dense(block[some]), share) for block in blocks]
+            )
+        self.held: Array | None = None
+        if is_one_part(self.size, self.count):
+            self.held = self[:]
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        if self.held is not None:
+            return self.held[:, rows]
+        parts = [as_dense(block[rows]).T for block in self._blocks]
+        stack = np.empty((self.count, parts[0].shape[1]))
+        stack[: self._starts[0]] = 1.0
+        for part, (start, stop) in zip(parts, pairwise(self._starts), strict=True):
+            np.subtract(part, self.centres[start:stop, None], out=stack[start:stop])
+        if self._projection:
+            stack[1:] -= self._projection.fitted(rows).T
+        if self.root is not None:
+            stack *= self.root[rows]
+        return stack
+
+    def combined(self, weights: Array) -> Array:
+        """One combination of the rows, which needs no copy of them."""
+        if self.held is not None:
+            return weights @ self.held
+        total = np.full(self.size, weights[: self._starts[0]].sum() - self.centres @ weights)
+        with one_blas_thread():
+            for block, (start, stop) in zip(self._blocks, pairwise(self._starts), strict=True):
+                total += block @ weights[start:stop]
+        if self._projection:
+            total -= self._projection.combined(weights[1:]).fitted()[:, 0]
+        return total if self.root is None else np.multiply(total, self.root, out=total)
+
+    def gram(self, known: Array | None) -> Array:
+        """The inner products, given those of the last rows if they are known."""
+        new = self.count - (0 if known is None else len(known))
+        found = self._products(new)
+        return found if known is None else np.block([[found], [found[:, new:].T, known]])
+
+    def times_triangle(self, triangle: Array, rows: slice | Array) -> Array:
+        """A combination of the first rows for each column of an upper triangle."""
+        columns = self[rows]
+        found = np.empty((len(triangle), columns.shape[1]))
+        for band in chunks(len(found), _BAND):
+            np.matmul(triangle[: band.stop, band].T, columns[: band.stop], out=found[band])
+        return found
+
+    def _products(self, first: int) -> Array:
+        """The inner products of so many first rows with all."""
+
+        def products(part: slice) -> Array:
+            rows = self[part]
+            return rows[:first] @ rows.T
+
+        return sum_over_rows(products, self.size, self.count)
+
+
+class SparseStack(Stack):
+    """The same with products that skip the zeros of sparse blocks, which are not centred."""
+
+    def __init__(self, blocks: Sequence[Block], weights: Array | None, intercept: bool) -> None:
+        super().__init__(blocks, weights, intercept, None)
+        kinds = np.array([sparse.issparse(block) for block in blocks])
+        self._is_sparse = np.repeat([False, *kinds], np.diff([0, *self._starts]))
+        self.centres[self._is_sparse], self.held = 0.0, None
+        self._dense = Stack([*compress(blocks, ~kinds)], weights, intercept, None)
+
+    def times_triangle(self, triangle: Array, rows: slice | Array) -> Array:
+        """A combination of the first rows for each column of an upper triangle."""
+        is_sparse = self._is_sparse[: len(triangle)]
+        found = self._sparse_on(rows) @ triangle[is_sparse]
+        found += self._dense[rows][: np.sum(~is_sparse)].T @ triangle[~is_sparse]
+        return found.T
+
+    def _products(self, first: int) -> Array:
+        is_sparse = self._is_sparse
+        wanted = int(np.sum(~is_sparse[:first]))
+
+        def products(part: slice) -> tuple[Array, Array, Array]:
+            few, dense = self._sparse_on(part), self._dense[part]
+            return (few.T @ few).toarray(), few.T @ dense.T, dense[:wanted] @ dense.T
+
+        width = self._dense.count + self._sparse.nnz // self.size
+        among, across, rest = sum_over_rows(products, self.size, width)
+        found = np.block([[among, across], [across.T[:wanted], rest]])
+        places = np.argsort(np.argsort(~is_sparse, kind="stable"))
+        return found[np.ix_(places[:first], places)]
+
+    @cached_property
+    def _sparse(self) -> sparse.csr_array:
+        own = [block for block in self._blocks if sparse.issparse(block)]
+        return sparse.hstack(own, format="csr") if len(own) > 1 else own[0]
+
+    def _sparse_on(self, rows: slice | Array) -> sparse.csr_array:
+        found = self._sparse[rows]
+        if self.root is None:
+            return found
+        entries = found.data * np.repeat(self.root[rows], np.diff(found.indptr))
+        return sparse.csr_array((entries, found.indices, found.indptr), found.shape)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peers
 from common import arguments, publish
 from joblib import Parallel, delayed
 
@@ -117,7 +118,7 @@ class Design:
             pd.DataFrame({"g": self.points}).to_csv(Path(folder, "at.csv"), index=False)
             Path(folder, "fit.R").write_text(MGCV)
             subprocess.run(
-                ["Rscript", Path(folder, "fit.R"), folder, self.formula],
+                [peers.INSTALLED / "r/bin/Rscript", Path(folder, "fit.R"), folder, self.formula],
                 check=True,
                 capture_output=True,
             )

@@ -9,17 +9,9 @@ import pandas as pd
 import peers
 from common import arguments, publish
 from scipy import special
-from speed import printed, row, timed
+from speed import printed, row, rust_summary, timed
 
 import semipar
-
-
-def rust_summary(data, linear):
-    from mgcv_rust import Gam
-
-    bases = dict.fromkeys(data.columns[1 : 1 + linear], "parametric")
-    model = Gam(list(data.columns[1:]), "y", family="binomial", predictor_basis_map=bases)
-    return str(model.fit(data.iloc[:, 1:], data["y"]).summary())
 
 
 def logit(rows, linear, curves):
@@ -36,7 +28,8 @@ def logit(rows, linear, curves):
     bam, fitted = peers.call("R", "bam-logit", 2, curves, x=data.iloc[:, 1:], y=data["y"])
     apart = f"probabilities differ by {np.std(fit.fittedvalues[:1000] - fitted):.3f}"
     yield row(work, ours, "bam", bam, apart)
-    yield row(work, ours, "mgcv-rust", timed(partial(rust_summary, data, linear), 1, False)[0])
+    rust = timed(partial(rust_summary, data, linear, "binomial"), 1, False)[0]
+    yield row(work, ours, "mgcv-rust", rust)
 
 
 def pyfixest_summary(formula, data):

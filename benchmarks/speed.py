@@ -197,6 +197,26 @@ def additive():
         )
 
 
+def rust_summary(data, linear, family="gaussian"):
+    from mgcv_rust import Gam
+
+    bases = dict.fromkeys(data.columns[1 : 1 + linear], "parametric")
+    model = Gam(list(data.columns[1:]), "y", family=family, predictor_basis_map=bases)
+    return str(model.fit(data.iloc[:, 1:], data["y"]).summary())
+
+
+def rust():
+    for rows, curves in ((3000, 1), (3000, 5), (3000, 20), (3000, 50), (100_000, 5), (10**6, 1)):
+        generator, repeats = np.random.default_rng(0), 5 if rows * curves < 50_000 else 2
+        data = pd.DataFrame(generator.gamma(4, 0.5, (rows, curves))).add_prefix("x")
+        data.insert(0, "y", np.sin(data.iloc[:, :4]).sum(axis=1) + generator.standard_normal(rows))
+        theirs = timed(partial(rust_summary, data, 0), repeats, warm=False)[0]
+        for errors in ("nonrobust", "HC2"):
+            fit = partial(printed, semipar.additive, "y ~ s(.)", data, cov_type=errors)
+            work = f"{rows:,} × {curves} curve{'s' * (curves > 1)}, {errors}"
+            yield row(work, timed(fit, repeats)[0], "mgcv-rust", theirs)
+
+
 def smoothers():
     import cvxpy as cp
 
@@ -353,7 +373,7 @@ def workers():
     yield row("monte_carlo, two workers", ours, "one worker", theirs)
 
 
-RACES = (one_curve, groups, wide, paths, additive, smoothers, heckman, start_up, workers)
+RACES = (one_curve, groups, wide, paths, additive, rust, smoothers, heckman, start_up, workers)
 PARTS = {part.__name__: part for part in (*RACES, tall, alone)}
 HEADERS = {
     "tall": [

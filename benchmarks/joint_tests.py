@@ -31,7 +31,7 @@ def rejects(data):
 def cell(design, options):
     try:
         report = run(design, {"": rejects}, options).report().iloc[0]
-    except (semipar.SemiparError, IndexError):  # Every run was refused.
+    except semipar.SemiparError, IndexError:  # Every run was refused.
         return "refused"
     return f"{report['mean']:.3f}" if report["runs"] > options.runs / 2 else "refused"
 

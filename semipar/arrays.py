@@ -1,7 +1,7 @@
 """Small array tools that every layer uses."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from scipy import sparse
 
 Array = NDArray[Any]
 #: Some columns of a regression.
-Block: TypeAlias = Array | sparse.csr_array
+type Block = Array | sparse.csr_array
 
 NO_POSITIONS = np.empty(0, dtype=np.intp)
 

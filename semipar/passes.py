@@ -79,4 +79,4 @@ def _part_rows(width: int) -> int:
 
 
 def _add(total: Any, more: Any) -> Any:
-    return tuple(map(add, total, more)) if isinstance(total, tuple) else total + more
+    return tuple(map(add, total, more, strict=True)) if isinstance(total, tuple) else total + more

@@ -150,15 +150,15 @@ class Sample:
         """The curves of the formula, without any in a selection index."""
         return {key: smooth for key, smooth in self.smooths.items() if key != SELECTION_BIAS}
 
-    def with_bias(self, bias: SelectionBias) -> "Sample":
+    def with_bias(self, bias: SelectionBias) -> Sample:
         """The sample with a curve in a selection index, in place of any earlier one."""
         return replace(self, smooths={**self.own_smooths, SELECTION_BIAS: bias})
 
-    def with_index(self, index: Array) -> "Sample":
+    def with_index(self, index: Array) -> Sample:
         """The same for the selected side alone."""
         return self.with_bias(SelectionBias(("selection index",), index[:, None]))
 
-    def leave_out_curves(self, reasons: Mapping[str, str]) -> "Sample":
+    def leave_out_curves(self, reasons: Mapping[str, str]) -> Sample:
         """Drop curves that cannot be estimated; that is an error for one that was asked for."""
         for key, reason in reasons.items():
             if self.smooths[key].typed or self.smooths[key].focus:
@@ -167,7 +167,7 @@ class Sample:
         linear = replace(self.linear, omitted={**self.linear.omitted, **reasons})
         return replace(self, smooths=smooths, linear=linear)
 
-    def only(self, kept: Array) -> "Sample":
+    def only(self, kept: Array) -> Sample:
         """The sample of the rows in a mask."""
         found = self.resampled(1.0 * kept)
         smooths = {smooth.key: smooth for smooth in centred_together(found.smooths.values())}
@@ -175,7 +175,7 @@ class Sample:
             found, smooths=smooths, weights=None if self.weights is None else found.weights
         )
 
-    def resampled(self, counts: Array) -> "Sample":
+    def resampled(self, counts: Array) -> Sample:
         """The sample with each row drawn so many times.
 
         Counts become weights: copies of a row would look like signal to every rule that tunes.
@@ -211,7 +211,7 @@ class SelectedSample:
     #: And then how many combinations of values the excluded variables take.
     excluded_values: int = 0
 
-    def resampled(self, counts: Array) -> "SelectedSample":
+    def resampled(self, counts: Array) -> SelectedSample:
         """The sample with each row of the selection equation drawn so many times."""
         seen = counts[self.observed]
         observed = (np.cumsum(counts > 0) - 1)[self.observed[seen > 0]]

@@ -74,7 +74,7 @@ class DoubleSelection:
         )
         self._begin()
 
-    def on_bases(self, curves: Mapping[str, SeriesTerm]) -> "DoubleSelection":
+    def on_bases(self, curves: Mapping[str, SeriesTerm]) -> DoubleSelection:
         """The same candidates, beside curves that are always in and that may have grown."""
         if curves == self.curves:
             return self

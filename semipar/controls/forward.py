@@ -28,13 +28,13 @@ class Selection:
         #: Orthonormal rows that span both, and their inner products with all candidates.
         self._basis, self._products = fixed, np.ascontiguousarray(candidates.products(fixed))
 
-    def without(self, barred: Array) -> "Selection":
+    def without(self, barred: Array) -> Selection:
         """The same selection, which may not take certain candidates from now on."""
         found = copy(self)
         found._barred = barred
         return found
 
-    def extended(self, target: Array, cost: float, most: int, extra: int = 0) -> "Selection":
+    def extended(self, target: Array, cost: float, most: int, extra: int = 0) -> Selection:
         """With the further columns that gain most for a target, less a cost for each step.
 
         The gain is the likelihood ratio, over the factor by which heteroskedasticity or clusters
@@ -51,7 +51,7 @@ class Selection:
                 break
         return found
 
-    def until(self, target: Array, share: float, least_gain: float, most: int) -> "Selection":
+    def until(self, target: Array, share: float, least_gain: float, most: int) -> Selection:
         """With further single columns, until a share of the target's residual squares is left."""
         best = self
         for found, _, classical, left in self._steps(target, most, whole=False):
@@ -81,7 +81,7 @@ class Selection:
 
     def _steps(
         self, target: Array, most: int, whole: bool
-    ) -> Iterator[tuple["Selection", float, float, float]]:
+    ) -> Iterator[tuple[Selection, float, float, float]]:
         """After each step: the selection, its robust and classical gains, and the share left."""
         candidates, columns, size = self.candidates, self.columns, len(self._basis)
         basis, products, resid = self._basis, self._products, self.residual(target)

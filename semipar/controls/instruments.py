@@ -36,7 +36,7 @@ class Choice(NamedTuple):
         curves: Mapping[str, SeriesTerm],
         excluded: Regressors,
         penalty: Penalty,
-    ) -> "Choice":
+    ) -> Choice:
         """As elsewhere, ``"auto"`` uses every control while the rows afford it."""
         if penalty is None:
             return cls(False, False)

@@ -49,7 +49,7 @@ class Absorbed(NamedTuple):
         left = 1.0
         for dummies in self.dummies:
             sums = np.bincount(dummies.codes[rows], dummies.entries(rows) * direction)
-            left *= 1 - self.effects.effective_share(dummies) * (sums @ sums)
+            left *= 1 - self.effects.effective_share(dummies) * float(sums @ sums)
         return left
 
     def _by_factor(self) -> list[list[Dummies]]:

@@ -61,7 +61,7 @@ class Covariance(ABC):
         """Its short name."""
         return self.kind
 
-    def on(self, rows: slice | Array) -> "Covariance":
+    def on(self, rows: slice | Array) -> Covariance:
         """The covariance for some of the rows."""
         return self
 

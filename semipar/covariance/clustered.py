@@ -68,7 +68,7 @@ class Clustered(Robust):
     def _reference(self) -> str:
         return "at most " * (self.kind == "HC2") + f"t({self.df(np.inf):.0f})"
 
-    def on(self, rows: slice | Array) -> "Clustered":
+    def on(self, rows: slice | Array) -> Clustered:
         """The covariance for some of the rows."""
         return self if isinstance(rows, slice) else replace(self, clusters=self.clusters[rows])
 
@@ -95,10 +95,10 @@ class Clustered(Robust):
 
     def effective_rows(self, values: Array) -> float:
         """As few as the clusters, if the variable is constant within them."""
-        ranks = np.unique(values, return_inverse=True)[1]
-        ranks = ranks - ranks.mean()
+        places = np.unique(values, return_inverse=True)[1]
+        ranks = places - places.mean()
         sums = np.bincount(self.clusters, ranks)
-        return float(len(values) / max(sums @ sums / (ranks @ ranks), 1))
+        return len(values) / max(float(sums @ sums / (ranks @ ranks)), 1.0)
 
     def squares_within(self, values: Array) -> float:
         """The sum of squares about each cluster's own mean."""

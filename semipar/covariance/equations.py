@@ -53,8 +53,8 @@ class Scores:
 
     @classmethod
     def of_regression(
-        cls, regression: Regression, covariance: "Covariance", df_partialled: float = 0.0
-    ) -> "Scores":
+        cls, regression: Regression, covariance: Covariance, df_partialled: float = 0.0
+    ) -> Scores:
         """The normal equations of least squares.
 
         Fixed effects take the constant's place. While they are few, those that are not nested in
@@ -80,7 +80,7 @@ class Scores:
         )
 
     @classmethod
-    def of_basis(cls, basis: Array, resid: Array, **options: Any) -> "Scores":
+    def of_basis(cls, basis: Array, resid: Array, **options: Any) -> Scores:
         """Scores whose regressors are all at hand."""
         return cls(partial(_on_rows, basis), resid, len(basis), **options)
 
@@ -105,7 +105,7 @@ class EstimatingEquations:
     #: The main equation comes first.
     scores: tuple[Scores, ...]
     #: That of the whole sample.
-    covariance: "Covariance"
+    covariance: Covariance
     #: Where each named block of coefficients is.
     blocks: Mapping[str, slice] = field(default_factory=dict)
     #: Whether tests refer to the normal distribution unless the covariance has its own rule.
@@ -117,8 +117,8 @@ class EstimatingEquations:
 
     @classmethod
     def of_regression(
-        cls, regression: Regression, covariance: "Covariance", df_partialled: float = 0.0
-    ) -> "EstimatingEquations":
+        cls, regression: Regression, covariance: Covariance, df_partialled: float = 0.0
+    ) -> EstimatingEquations:
         """Least squares."""
         scores = Scores.of_regression(regression, covariance, df_partialled)
         own = slice(int(bool(regression.effects)), None)
@@ -129,11 +129,11 @@ class EstimatingEquations:
         bread = np.hstack([bread, np.zeros((len(bread), joined))])
         return cls(regression.coef, bread, (scores,), covariance, information=information)
 
-    def estimates(self) -> "Estimates":
+    def estimates(self) -> Estimates:
         """The coefficients with their covariance."""
         return replace(self.covariance.estimates(self), blocks=self.blocks)
 
-    def separate(self, position: int) -> "Estimates":
+    def separate(self, position: int) -> Estimates:
         """One coefficient, in the form that stacks with those of other fits on the sample."""
         return self.covariance.separate(self, position)
 
@@ -157,7 +157,7 @@ class EstimatingEquations:
         values, vectors = np.linalg.eigh(self.information / scale / scale.T)
         return scale * vectors * np.sqrt(values) @ vectors.T
 
-    def after(self, first: "FirstStep | None") -> "EstimatingEquations":
+    def after(self, first: FirstStep | None) -> EstimatingEquations:
         """These equations after any first step, whose coefficients then follow (Newey 2009)."""
         if first is None:
             return self

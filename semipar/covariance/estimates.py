@@ -42,14 +42,14 @@ class Test:
     __test__ = False
 
     @classmethod
-    def of_wald(cls, wald: float, count: int, df: float = np.inf) -> "Test":
+    def of_wald(cls, wald: float, count: int, df: float = np.inf) -> Test:
         """Refer a Wald statistic to the F distribution, or without ``df`` to the chi-squared."""
         if np.isinf(df):
             return cls(float(wald), float(special.chdtrc(count, wald)), count)
         return cls(float(wald / count), float(special.fdtrc(count, df, wald / count)), count, df)
 
     @classmethod
-    def unavailable(cls, count: int) -> "Test":
+    def unavailable(cls, count: int) -> Test:
         """What stands for a test that the data cannot give."""
         return cls(np.nan, np.nan, count, np.nan)
 
@@ -105,7 +105,7 @@ class Estimates:
     blocks: Mapping[str, slice] = field(default_factory=dict)
 
     @classmethod
-    def stack(cls, parts: Sequence["Estimates"]) -> "Estimates":
+    def stack(cls, parts: Sequence[Estimates]) -> Estimates:
         """Join the estimates of separate fits, whose roots have a column for each unit."""
         influence = parts[0].influence and replace(
             parts[0].influence,
@@ -151,7 +151,7 @@ class Estimates:
         """The share of a robust variance's degrees of freedom that heavy tails leave."""
         return self.influence.df_share if isinstance(self.influence, Influence) else 1.0
 
-    def cautiously(self, test: Callable[["Estimates"], Test]) -> Test:
+    def cautiously(self, test: Callable[[Estimates], Test]) -> Test:
         """A test; under heavy tails, the less significant of it and its classical form.
 
         Where a stretch of rows has no rare event, a robust variance takes that for certainty.
@@ -178,7 +178,7 @@ class Estimates:
         half = critical_value(alpha, self.df) * self.se
         return self.coef - half, self.coef + half
 
-    def take(self, positions: Array | slice) -> "Estimates":
+    def take(self, positions: Array | slice) -> Estimates:
         """Some of the estimates."""
         df = self.max_df[positions] if isinstance(self.max_df, np.ndarray) else self.max_df
         influence = self.influence and replace(
@@ -186,11 +186,11 @@ class Estimates:
         )
         return Estimates(self.coef[positions], self.root[positions], df, influence)
 
-    def block(self, *names: str) -> "Estimates":
+    def block(self, *names: str) -> Estimates:
         """The estimates of some named blocks."""
         return self.take(np.concatenate([np.arange(len(self.coef))[self.blocks[n]] for n in names]))
 
-    def combine(self, weights: Array) -> "Estimates":
+    def combine(self, weights: Array) -> Estimates:
         """Linear combinations, one for each row of weights, which may leave out the last ones."""
         if weights.shape[1] < len(self.coef):
             return self.take(slice(weights.shape[1])).combine(weights)
@@ -219,7 +219,7 @@ class Estimates:
             for_each_part(fill, count, max(len(self.coef), _AT_ONCE))
         return se, df
 
-    def with_pooled_noise(self) -> "Estimates":
+    def with_pooled_noise(self) -> Estimates:
         """Let the pooled variance stand in for that of a row which is fitted exactly.
 
         It understates a cluster's, so there it may make up a quarter of an estimate's at most.

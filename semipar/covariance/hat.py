@@ -63,7 +63,7 @@ class Hat:
         return self.build()
 
     @cached_property
-    def condensed(self) -> "Hat":
+    def condensed(self) -> Hat:
         """A hat matrix that is cheap enough for a million contrasts."""
         traces = [units.leverage.sum(axis=1) for units in self.units]
         least = np.sort(np.concatenate(traces))[-INFLUENTIAL_UNITS:][0]

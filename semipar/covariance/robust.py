@@ -87,7 +87,7 @@ class Robust(Covariance):
         """What the summary calls it."""
         return f"robust to heteroskedasticity ({self.kind})"
 
-    def on(self, rows: slice | Array) -> "Robust":
+    def on(self, rows: slice | Array) -> Robust:
         """The covariance for some of the rows."""
         return self
 
@@ -150,7 +150,7 @@ class Robust(Covariance):
             return stacked @ stacked.T
 
         total = sum_over_rows(meat, self._sample_size(scores), sum(each.count for each in scores))
-        return matrix_root(total), list(map(self._adjusted, scores, errors, leverages))
+        return matrix_root(total), list(map(self._adjusted, scores, errors, leverages, strict=True))
 
     def _adjust(self, scores: Scores) -> Adjusted:
         errors, left = self._beside_effects(scores)

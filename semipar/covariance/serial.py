@@ -31,7 +31,7 @@ class Serial(Clustered):
     lags: int = field(kw_only=True)
 
     @classmethod
-    def of(cls, periods: Array, times: Array, name: str, lags: int | None) -> "Serial":
+    def of(cls, periods: Array, times: Array, name: str, lags: int | None) -> Serial:
         """The covariance with the given lags, or else with those that cover best."""
         if len(times) < _LEAST_PERIODS or (lags or 0) >= np.ptp(times):
             raise IdentificationError(

@@ -46,7 +46,7 @@ class TwoWay(Clustered):
             f"{self.other.count:,} and {self.count:,} clusters, {self._reference}"
         )
 
-    def on(self, rows: slice | Array) -> "TwoWay":
+    def on(self, rows: slice | Array) -> TwoWay:
         """The covariance for some of the rows."""
         if isinstance(rows, slice):
             return self

@@ -34,20 +34,20 @@ class Projection:
     explained: Array
 
     @classmethod
-    def join(cls, parts: Sequence["Projection"]) -> "Projection":
+    def join(cls, parts: Sequence[Projection]) -> Projection:
         """Several projections' columns side by side."""
         fields = (*zip(*(part.coef for part in parts), strict=True),)
         means, explained = zip(*((part.means, part.explained) for part in parts), strict=True)
         coef = [np.hstack(tables) for tables in fields]
         return cls(parts[0].dummies, coef, np.hstack(means), np.hstack(explained))
 
-    def last(self, count: int) -> "Projection":
+    def last(self, count: int) -> Projection:
         """That of the last columns."""
         own = slice(len(self.means) - count, None)
         coef = [table[:, own] for table in self.coef]
         return Projection(self.dummies, coef, self.means[own], self.explained[own])
 
-    def combined(self, weights: Array) -> "Projection":
+    def combined(self, weights: Array) -> Projection:
         """That of one combination of the columns."""
         coef = [table @ weights[:, None] for table in self.coef]
         return Projection(self.dummies, coef, self.means[None] @ weights, np.full(1, np.nan))
@@ -85,11 +85,11 @@ class FixedEffects:
         self._schur = Schur(self.first, self.rest)
         self._spans: dict[tuple[Dummies, ...], Array] = {}
 
-    def on(self, rows: Array, weights: Array) -> "FixedEffects":
+    def on(self, rows: Array, weights: Array) -> FixedEffects:
         """The effects on some of the rows, with new weights."""
         return FixedEffects([effect.on(rows) for effect in self.effects], weights)
 
-    def reweighted(self, weights: Array) -> "FixedEffects":
+    def reweighted(self, weights: Array) -> FixedEffects:
         """The same effects under other positive weights, which leave their rank as it is."""
         found = FixedEffects(self.effects, weights)
         found.rank = self.rank

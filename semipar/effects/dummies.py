@@ -31,7 +31,7 @@ class Effect:
     #: Whether it was typed as a category, whose numbers it must then reproduce.
     as_category: bool = False
 
-    def on(self, rows: slice | Array) -> "Effect":
+    def on(self, rows: slice | Array) -> Effect:
         """The term on some of the rows."""
         slope = None if self.slope is None else self.slope[rows]
         return replace(self, codes=self.codes[rows], slope=slope)
@@ -43,7 +43,7 @@ def effects_at(effects: Sequence[Effect], coef: Mapping[str, Array]) -> Array | 
     return sum(parts, coef[CONSTANT][0] if CONSTANT in coef else 0.0)
 
 
-def least_rank(effects: Sequence["Dummies"]) -> int:
+def least_rank(effects: Sequence[Dummies]) -> int:
     """The rank of the factor that has most among some effects: theirs is at least that."""
     factors = {dummies.effect.factor for dummies in effects}
     ranks = (sum(d.rank for d in effects if d.effect.factor == factor) for factor in factors)
@@ -59,10 +59,10 @@ class Dummies:
     values: Array | None
     weights: Array | None
     #: The earlier columns, each with the multiples of it that were taken off.
-    earlier: tuple[tuple["Dummies", Array], ...] = ()
+    earlier: tuple[tuple[Dummies, Array], ...] = ()
 
     @classmethod
-    def of_factor(cls, effects: Sequence[Effect], weights: Array | None) -> list["Dummies"]:
+    def of_factor(cls, effects: Sequence[Effect], weights: Array | None) -> list[Dummies]:
         """Gram-Schmidt within each level, the intercept first."""
         found: list[Dummies] = []
         for effect in sorted(effects, key=lambda effect: effect.slope is not None):
@@ -126,7 +126,7 @@ class Dummies:
             np.add.at(sums, self.codes[rows][part.row] * block.shape[1] + part.col, values)
         return sums.reshape(self.count, -1)
 
-    def cosines(self, other: "Dummies") -> Block:
+    def cosines(self, other: Dummies) -> Block:
         """The inner products of these columns with others, all of length one."""
         products, shape = self._weighted(other.values), (self.count, other.count)
         if self.count * other.count <= _CELLS_PER_ROW * len(self.codes):

@@ -22,7 +22,7 @@ def plain_least_squares(fit: Fit) -> dict[str, float] | None:
             fit.linear_block,
             sample.effects,
         ).coef
-    except (IdentificationError, TooLargeError):
+    except IdentificationError, TooLargeError:
         return None
     return {INTERCEPT: coef[0], **dict(zip(linear.names[::-1], coef[::-1], strict=False))}
 

@@ -32,7 +32,7 @@ class Overlap(Smooth):
     positions: Array = field(repr=False)
 
     @classmethod
-    def of(cls, smooths: Sequence[Varying]) -> "Overlap":
+    def of(cls, smooths: Sequence[Varying]) -> Overlap:
         """That of some levels' curves."""
         first, title = smooths[0], " - ".join(str(smooth.level) for smooth in smooths)
         rows = np.sort(np.concatenate([smooth.rows for smooth in smooths]))

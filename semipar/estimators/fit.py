@@ -49,7 +49,7 @@ class JointCoefficients:
     layout: Layout | None = None
 
     @classmethod
-    def of(cls, sample: Sample, support: Array, joint: Estimates) -> "JointCoefficients":
+    def of(cls, sample: Sample, support: Array, joint: Estimates) -> JointCoefficients:
         """The intercept and some linear columns."""
         names = (sample.linear.names[column] for column in support)
         positions = {name: at for at, name in enumerate(names, joint.blocks[LINEAR].start)}
@@ -98,7 +98,7 @@ class Inference(CoefficientSource, Protocol):
     def controls(self, name: str) -> list[str]:
         """The controls of one coefficient or curve."""
 
-    def refit(self, names: Sequence[str]) -> "Fit":
+    def refit(self, names: Sequence[str]) -> Fit:
         """The unpenalised fit on some terms and their controls."""
 
 
@@ -108,7 +108,7 @@ class Penalised:
 
     lasso: LassoFit
     inference: Inference
-    refits: dict[tuple[str, ...], "Fit"] = field(default_factory=dict, init=False, repr=False)
+    refits: dict[tuple[str, ...], Fit] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ class Fit:
         resid: Array,
         smoother: str,
         given: Mapping[str, SeriesCurve] | None = None,
-    ) -> "Fit":
+    ) -> Fit:
         """The fit of a series model, from its residuals before any shape, and any curves made."""
         layout, coef = model.layout, model.estimates.coef
         series = {key: (given or {}).get(key) or model.curve(key) for key in layout.curves}
@@ -226,7 +226,7 @@ class Fit:
             return Estimates(np.empty(0), np.empty((0, 1)), np.inf)
         return self.coefficients.estimates(names)
 
-    def after_lasso(self, lasso: LassoFit, inference: Inference) -> "Fit":
+    def after_lasso(self, lasso: LassoFit, inference: Inference) -> Fit:
         """The fit as the predictor of a penalised model."""
         return replace(self, coefficients=inference, penalised=Penalised(lasso, inference))
 
@@ -238,7 +238,7 @@ class Fit:
             other for other in (*self.sample.smooths, *self.sample.linear.names) if other != name
         ]
 
-    def valid_for(self, *names: str) -> "Fit":
+    def valid_for(self, *names: str) -> Fit:
         """The fit in which some curves or coefficients are valid for inference."""
         if self.penalised is None:
             return self

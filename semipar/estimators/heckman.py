@@ -160,7 +160,11 @@ def _by_likelihood(
         selection,
         excluded,
         errors=tuple(
-            map(NormalError, *(best.block(name).coef.tolist() for name in ("rho", "sigma")))
+            map(
+                NormalError,
+                *(best.block(name).coef.tolist() for name in ("rho", "sigma")),
+                strict=True,
+            )
         ),
         maxima=maxima,
         independent_loglik=problem.independent_loglik,

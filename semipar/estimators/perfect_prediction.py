@@ -33,7 +33,7 @@ class PerfectPrediction:
     directions: Array | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "PerfectPrediction":
+    def of(cls, sample: Sample) -> PerfectPrediction:
         """Set such levels aside, until the rows that are left have none."""
         linear, signs = sample.linear, np.zeros(sample.size)
         rounds: list[Array] = []

@@ -54,7 +54,7 @@ class Probit:
     loglik: float
 
     @classmethod
-    def fit(cls, sample: Sample, support: Array | None = None) -> "Probit":
+    def fit(cls, sample: Sample, support: Array | None = None) -> Probit:
         """Fit a screened sample on all the columns that can be estimated, or on a support."""
         perfect = PerfectPrediction.of(sample)
         plain = replace(perfect.uncertain, weights=None)
@@ -207,7 +207,7 @@ class IndexStep:
         """The bias under normal errors for each regime, and then powers of the probability."""
         return Mills(1 + powers)
 
-    def with_column(self, name: str) -> "IndexStep":
+    def with_column(self, name: str) -> IndexStep:
         """The step with one more column in the probit, if a Lasso left it out of there."""
         probit, column = self.probit, self.probit.sample.linear.positions.get(name)
         if column is None or column in probit.layout.support:

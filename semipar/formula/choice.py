@@ -39,7 +39,7 @@ class Sides:
     @classmethod
     def split(
         cls, sample: SelectedSample, switches: bool, absorbs_level: bool, population: Population
-    ) -> tuple["Sides", SelectedSample]:
+    ) -> tuple[Sides, SelectedSample]:
         """The sides of a sample, and the sample of their one regression."""
         outcome, name = sample.outcome, sample.selection.name
         chosen, linear = sample.selection.response[sample.observed], outcome.linear

@@ -62,7 +62,7 @@ def _from_arrays(hypothesis: Any, count: int) -> tuple[Array, Array, Array]:
     try:
         matrix = np.array(matrix, dtype=float, ndmin=2)
         values = np.broadcast_to(np.asarray(values, dtype=float).ravel(), len(matrix))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         matrix = np.empty((0, 0))
     if matrix.shape[1:] != (count,):
         raise FormulaError(f"A restriction matrix needs {count} columns of numbers. {_EXAMPLE}")
@@ -108,7 +108,7 @@ def _from_text(hypothesis: str, names: Sequence[str]) -> tuple[Array, Array, Arr
         tree = ast.parse(re.sub("=+", "==", code).strip() + ",", mode="eval")
         with np.errstate(all="ignore"):
             rows = np.array(_restrictions(tree.body, len(involved)))
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError, ValueError, RecursionError:
         raise FormulaError(f"{shown(hypothesis)} cannot be read. {_EXAMPLE}") from None
     return np.array(involved), rows[:, :-1], -rows[:, -1]
 

@@ -60,7 +60,9 @@ class Dependence:
             return [frame.named("cluster", given)]
         if not 1 <= len(given) <= 2:
             raise SemiparError('cluster takes one column or two, as in cluster=["firm", "year"].')
-        return list(dict.fromkeys(map(frame.named, ("cluster", "second cluster"), given)))
+        return list(
+            dict.fromkeys(map(frame.named, ("cluster", "second cluster"), given, strict=False))
+        )
 
     def covariance(
         self, names: list[str], frame: Frame, rows: Array, known: Mapping[str, Array]

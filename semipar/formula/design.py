@@ -53,7 +53,7 @@ class Design:
     #: With ``treat()`` or ``switch()``, how the outcome's columns become the regression's.
     sides: Sides | None = None
 
-    def on(self, rows: Array, reason: str) -> "Design":
+    def on(self, rows: Array, reason: str) -> Design:
         """The design of some of its rows, and why the others were dropped."""
         if not (lost := len(self.rows.labels) - len(rows)):
             return self

@@ -119,7 +119,7 @@ class Encoder:
         _check_distinct([*names, INTERCEPT])
         self.names, self.owners = names, owners
 
-    def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, "_Coded"]:
+    def _code(self, values: dict[Factor, Any], rows: int) -> dict[Term, _Coded]:
         """The terms that hold a category or several columns, with plain numbers set to one."""
 
         def numeric_part(term: Term) -> frozenset[Factor]:

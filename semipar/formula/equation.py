@@ -170,7 +170,7 @@ class Equation:
         chosen = self._focused(focus)
         endogenous = [frozenset(term) in self._endogenous for term in self.encoder.terms]
         carried = map(self._carried, self.encoder.terms)
-        terms = map(_linear_term, self.encoder.terms, self._typed, endogenous, carried)
+        terms = map(_linear_term, self.encoder.terms, self._typed, endogenous, carried, strict=True)
         regressors = Regressors(
             matrix,
             tuple(names),

@@ -118,7 +118,7 @@ class Expression:
             return ast.parse(code.strip(), mode="eval")
         except SemiparError:
             raise
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             raise self.span.error(
                 "This is not a valid expression. A name with blanks or signs needs backticks."
             ) from None

@@ -54,7 +54,7 @@ class Factor:
         self._probes: list[tuple[dict[str, pd.Series], Any]] = []
 
     @classmethod
-    def read(cls, span: Span, frame: Frame, scope: Mapping[str, Any]) -> "Factor":
+    def read(cls, span: Span, frame: Frame, scope: Mapping[str, Any]) -> Factor:
         """Bind a token of the formula to a column or an expression."""
         text = span.text
         if text[0] == "`" == text[-1] and text[1:-1] in frame:

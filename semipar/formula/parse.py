@@ -40,19 +40,19 @@ class Span:
         """The text with quoted parts blotted out."""
         return self.masked[self.start : self.stop]
 
-    def part(self, start: int, stop: int) -> "Span":
+    def part(self, start: int, stop: int) -> Span:
         """The stretch between two positions of the formula, less surrounding blanks."""
         text = self.masked[start:stop]
         start += len(text) - len(text.lstrip())
         return Span(self.formula, self.masked, start, start + len(text.strip()))
 
-    def split(self, separator: str) -> list["Span"]:
+    def split(self, separator: str) -> list[Span]:
         """Cut at a character that stands outside all brackets."""
         cuts = [self.start - 1]
         cuts += [at for at, char, depth in self._marks() if char == separator and depth == 0]
         return [self.part(left + 1, right) for left, right in pairwise([*cuts, self.stop])]
 
-    def arguments(self, function: str) -> "Span | None":
+    def arguments(self, function: str) -> Span | None:
         """What stands in the brackets, if this is one call of the function."""
         opening = re.match(rf"{function}\(", self.syntax)
         if opening is None:
@@ -93,7 +93,7 @@ class Chain:
     """Operands joined by operators of equal precedence; each operator precedes its operand."""
 
     span: Span
-    links: tuple[tuple[str, "Chain | Span"], ...]
+    links: tuple[tuple[str, Chain | Span], ...]
 
 
 @dataclass(frozen=True)
@@ -125,11 +125,11 @@ class ModelFormula:
     response: Span
     linear: Chain
     smooths: tuple[SmoothTerm, ...]
-    selection: "ModelFormula | None"
+    selection: ModelFormula | None
     effects: tuple[EffectCall, ...] = ()
     #: The linear terms on the left of ``iv()``, and those on its right as an equation.
     endogenous: Chain | None = None
-    instruments: "ModelFormula | None" = None
+    instruments: ModelFormula | None = None
     offsets: tuple[Span, ...] = ()
     #: The call that holds the selection equation: "select", "treat" or "switch".
     choice: str = "select"
@@ -346,7 +346,7 @@ def _size(span: Span) -> int:
 def _shape(span: Span) -> tuple[str, ...]:
     try:
         words = re.findall(r"\w+", str(ast.literal_eval(span.text)))
-    except (ValueError, SyntaxError, TypeError):
+    except ValueError, SyntaxError, TypeError:
         words = []
     if not words:
         raise span.error('Write shape="increasing", or a pair: shape=("increasing", "concave").')

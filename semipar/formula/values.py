@@ -40,14 +40,11 @@ class Cells:
     rows: Array
 
     @classmethod
-    def of_column(cls, frame: Frame, name: str, rows: Array) -> "Cells":
+    def of_column(cls, frame: Frame, name: str, rows: Array) -> Cells:
         """Some rows of one of the frame's columns."""
         values = frame.column(name).array
         values = values if len(rows) == len(frame) else values[rows]
-        try:
-            return cls(name, pd.Series(values, copy=False), frame, rows)
-        except OverflowError:  # pandas 2 stumbles on a huge integer, which ``cleaned`` will name.
-            return cls(name, pd.Series(values, dtype=object), frame, rows)
+        return cls(name, pd.Series(values, copy=False), frame, rows)
 
     def cleaned(self) -> pd.Series:
         """Float64 wherever the cells are beyond doubt numbers, else the cells as they are."""
@@ -297,7 +294,7 @@ class Cells:
     def _factorised(self) -> tuple[Array, pd.Index]:
         try:
             return pd.factorize(self.values)
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             raise DataError(
                 f"{shown(self.name)} holds lists or other containers. Give each cell one value."
             ) from None

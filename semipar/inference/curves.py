@@ -39,7 +39,7 @@ class SeriesCurve:
     edf: float | None = None
     tuning: str | None = None
     #: A spline fit of the same curve, which tells on how many rows each point rests.
-    companion: "SeriesCurve | None" = None
+    companion: SeriesCurve | None = None
     #: From these coefficients to those at the centre of the intervals.
     shift: Array | None = None
     #: A root of the coefficients' covariance if errors were alike.

@@ -22,7 +22,7 @@ class CurveEstimate:
     tuning: str
     mean: float = 0.0
 
-    def shaped(self, weights: Array | None, basis: Basis | None = None) -> "CurveEstimate":
+    def shaped(self, weights: Array | None, basis: Basis | None = None) -> CurveEstimate:
         """Impose the term's shape, on a spline basis if there is one, and centre the curve."""
         smooth, function, edf, tuning = self.smooth, self.uncentred, self.edf, self.tuning
         if smooth.shape:

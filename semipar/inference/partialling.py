@@ -80,7 +80,7 @@ class Partialled:
     df: Array
 
     @classmethod
-    def of(cls, sample: Sample, nuisance: Nuisance) -> "Partialled":
+    def of(cls, sample: Sample, nuisance: Nuisance) -> Partialled:
         """Step one of Zhu (2017), which leaves out any column of which nothing is left."""
         rows = np.vstack([sample.response, sample.linear.matrix.T])
         rows -= rows.mean(axis=1, keepdims=True) * sample.linear.intercept
@@ -99,7 +99,7 @@ class Partialled:
             df[1:][kept],
         )
 
-    def subset(self, columns: Array) -> "Partialled":
+    def subset(self, columns: Array) -> Partialled:
         """Keep the columns at the given positions."""
         sample = replace(self.sample, linear=self.sample.linear.subset(columns))
         return replace(

@@ -128,5 +128,5 @@ def _refitted(regression: SeriesRegression, terms: list[SeriesTerm]) -> SeriesRe
         return None
     try:
         return SeriesRegression(regression.sample, layout, regression.regression.last)
-    except (IdentificationError, TooLargeError):
+    except IdentificationError, TooLargeError:
         return None

@@ -41,7 +41,7 @@ class SeriesModel:
     resmoothing: Resmoothing | None = None
 
     @cached_property
-    def lighter(self) -> "SeriesModel":
+    def lighter(self) -> SeriesModel:
         """The model at the centre of its intervals."""
         if self.resmoothing is None:
             return self
@@ -70,7 +70,7 @@ class SeriesRegression:
         self.values = dict(zip(layout.curves, columns, strict=False))
 
     @classmethod
-    def on_independent(cls, sample: Sample, layout: Layout) -> "SeriesRegression":
+    def on_independent(cls, sample: Sample, layout: Layout) -> SeriesRegression:
         """Fit selected columns, without any that is a combination of earlier ones."""
         try:
             return cls(sample, layout)
@@ -98,7 +98,7 @@ class SeriesRegression:
 
     def grown(
         self, series: Series, keys: list[str] | None = None, undersmoothing: float = UNDERSMOOTHING
-    ) -> "SeriesRegression":
+    ) -> SeriesRegression:
         """The fit with larger bases for the curves whose partial residuals call for them."""
         curves, sample = dict(self.layout.curves), self.sample
         spare = self.regression.df_resid - sample.free_rows // _ROWS_FOR_NOISE
@@ -121,7 +121,7 @@ class SeriesRegression:
         try:
             layout = replace(self.layout, curves=curves)
             return SeriesRegression(sample, layout, self.regression.last)
-        except (IdentificationError, TooLargeError):
+        except IdentificationError, TooLargeError:
             return self
 
     def equations(self, first_step: FirstStep | None = None) -> EstimatingEquations:

@@ -50,7 +50,7 @@ class ReducedForm:
     @classmethod
     def of(
         cls, fit: TwoStage, variables: Array, covariance: Covariance, is_blind: bool
-    ) -> "ReducedForm":
+    ) -> ReducedForm:
         """For combinations, in rows, of the endogenous columns and the outcome."""
         scores, count = Scores.of_regression(fit.reduced, covariance), len(fit.explained)
         which = slice(start := fit.excluded.start - bool(fit.effects), start + count)

@@ -126,7 +126,7 @@ def _is_frame(at: Any) -> bool:
 def _numbers(at: Any, columns: int) -> Array:
     try:
         points = np.array(at, dtype=float, ndmin=1)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise DataError(
             "at must hold numbers: the points at which to evaluate the curve."
         ) from None

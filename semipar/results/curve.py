@@ -291,7 +291,7 @@ class Curve:
             plots.panels(1, ax)[0], (smooth.name, name), points[:, 0], values, bands, style, scatter
         )
 
-    def __sub__(self, other: "Curve") -> "Curve":
+    def __sub__(self, other: Curve) -> Curve:
         own, theirs = self._combination, getattr(other, "_combination", None)
         if (
             not own

@@ -33,7 +33,7 @@ class FamilyResults(LassoResults):
     _family_fit: FamilyFit
 
     @classmethod
-    def of(cls, design: Design, sample: Sample, estimator: partial[FamilyFit]) -> "FamilyResults":
+    def of(cls, design: Design, sample: Sample, estimator: partial[FamilyFit]) -> FamilyResults:
         """Run the estimator."""
         fit = estimator(sample)
         reason = (

@@ -51,7 +51,7 @@ class HeckmanResults(SelectionResults):
         return self._both.maxima[0].loglik if self._both.maxima else None
 
     @property
-    def maxima(self) -> list["LocalMaximum"]:
+    def maxima(self) -> list[LocalMaximum]:
         """Every maximum that the search found, highest first; empty for the two-step estimator."""
         return [self._local(maximum) for maximum in self._both.maxima]
 
@@ -61,7 +61,7 @@ class HeckmanResults(SelectionResults):
             self._both.maxima[0].estimates.block(INTERCEPT, LINEAR, FIRST_STEP, "rho", "sigma").coef
         )
 
-    def _local(self, maximum: Maximum) -> "LocalMaximum":
+    def _local(self, maximum: Maximum) -> LocalMaximum:
         outcome, selection, rho, sigma = (
             maximum.estimates.block(*names)
             for names in ([INTERCEPT, LINEAR], [FIRST_STEP], ["rho"], ["sigma"])

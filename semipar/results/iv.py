@@ -37,10 +37,11 @@ class FirstStageResults(Results):
 class IVResults(LassoResults):
     """A fitted model with endogenous terms. Its residuals and predictions are structural."""
 
+    _estimator: partial[IVFit]
     _iv: IVFit
 
     @classmethod
-    def of(cls, design: Design, sample: Sample, estimator: partial[IVFit]) -> "IVResults":
+    def of(cls, design: Design, sample: Sample, estimator: partial[IVFit]) -> IVResults:
         """Run the estimator."""
         fit = estimator(sample)
         return cls(design, fit.outcome, estimator, fit)

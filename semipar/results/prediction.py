@@ -35,7 +35,7 @@ class Points:
         columns: Regressors,
         selection: Equation | None = None,
         selection_columns: Regressors | None = None,
-    ) -> "Points":
+    ) -> Points:
         """The columns that a fit kept, for new rows. Those of an equation not given are zero."""
         frame = Frame(new)
         readings = {each: each.new_reading(frame) for each in (selection, outcome) if each}
@@ -109,7 +109,7 @@ class Prediction:
         gradient: Callable[[Inputs], Array],
         estimates: Estimates,
         inside: Array,
-    ) -> "Prediction":
+    ) -> Prediction:
         """Apply the delta method."""
         se, df = estimates.errors_at(
             lambda rows: gradient(points.inputs[rows]), len(points.complete)

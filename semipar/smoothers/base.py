@@ -70,7 +70,7 @@ class Smoother(ABC):
             Positive precision weights.
         """
 
-    def for_curve(self, rows: int) -> "Smoother":
+    def for_curve(self, rows: int) -> Smoother:
         """The variant that fits g itself, if intervals need it to smooth less."""
         return self
 
@@ -113,7 +113,7 @@ class Pool:
     within: Array
 
     @classmethod
-    def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> "Pool":
+    def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> Pool:
         """Merge ties, and neighbours too where a variable has more distinct values than cells."""
         return cls.of_cells(index, columns, weights, cls.cells(index, cells))
 
@@ -127,7 +127,7 @@ class Pool:
         return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
     @classmethod
-    def of_cells(cls, index: Array, columns: Array, weights: Array | None, codes: Array) -> "Pool":
+    def of_cells(cls, index: Array, columns: Array, weights: Array | None, codes: Array) -> Pool:
         """Merge the rows that share a code."""
         weights = np.ones(len(index)) if weights is None else weights
         totals = np.bincount(codes, weights)

@@ -240,7 +240,7 @@ class Grid(Basis):
     axes: tuple[Array, ...]
 
     @classmethod
-    def covering(cls, index: Array, nodes: int, fill: bool = True) -> "Grid":
+    def covering(cls, index: Array, nodes: int, fill: bool = True) -> Grid:
         """The distinct values where they are few enough, so that nothing is lost; else quantiles.
 
         With ``fill``, evenly spaced nodes are added in the gaps.

@@ -40,7 +40,7 @@ class LassoSeries(Smoother):
         if self.df is not None:
             check_count("df", self.df, 1, 500)
 
-    def for_curve(self, rows: int) -> "LassoSeries":
+    def for_curve(self, rows: int) -> LassoSeries:
         """Keep the smoothest terms."""
         return replace(self, keep=max(self.keep, usual_size(rows)))
 

@@ -32,7 +32,7 @@ class Binned:
     scales: Array
 
     @classmethod
-    def build(cls, index: Array, weights: Array | None) -> "Binned":
+    def build(cls, index: Array, weights: Array | None) -> Binned:
         """Bin an index."""
         grid = Grid.covering(index, _NODES[index.shape[1] - 1])
         spread = grid(index)

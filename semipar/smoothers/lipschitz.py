@@ -45,7 +45,7 @@ class Lipschitz(Smoother):
         if self.L is not None and not (np.inf == self.L and len(self._slopes) > 1):
             check_positive("L", self.L)
 
-    def for_curve(self, rows: int) -> "Lipschitz":
+    def for_curve(self, rows: int) -> Lipschitz:
         """A bound that is too tight would bias the curve where it is steep."""
         return replace(self, step_cost=1.0)
 

@@ -175,7 +175,7 @@ class ThinPlate(RichBasis):
     knots: Array
 
     @classmethod
-    def covering(cls, index: Array, size: int) -> "ThinPlate":
+    def covering(cls, index: Array, size: int) -> ThinPlate:
         """Each knot is the point that is farthest from the earlier ones."""
         # An outlier must not squeeze all the other values of its variable together.
         inner = index.clip(*np.quantile(index, [0.02, 0.98], axis=0)).std(axis=0)

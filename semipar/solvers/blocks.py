@@ -24,7 +24,7 @@ class Blocks:
     @classmethod
     def build(
         cls, groups: Iterable[Array], singles: Array, controls: Regression, root_weights: Array
-    ) -> "Blocks":
+    ) -> Blocks:
         """A block for each group of columns, then one for each single column.
 
         A block that the controls leave nothing of is a row of zeros, which is never selected.

@@ -113,7 +113,7 @@ class Likelihood:
         )[1]
         return *(slope * self.seen_weights for slope in seen), censored * self.censored_weights
 
-    def thinned(self, seen: Array, censored: Array) -> "Likelihood":
+    def thinned(self, seen: Array, censored: Array) -> Likelihood:
         """The likelihood of some rows."""
         first = (
             self.seen[:, seen],

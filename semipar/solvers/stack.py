@@ -21,7 +21,7 @@ _CELLS_PER_ENTRY = 7
 
 def stack_of(
     blocks: Sequence[Block], weights: Array | None, intercept: bool, projection: Projection | None
-) -> "Stack":
+) -> Stack:
     """The stack with the fastest products. The responses come last; a projection fills in zeros."""
     own = [block for block in blocks if not isinstance(block, np.ndarray)]
     cells = sum(block.shape[0] * block.shape[1] for block in own)

@@ -32,11 +32,11 @@ class Inputs:
     #: Each row's choice, in a model of both its sides.
     sides: Array | None = None
 
-    def with_index(self, key: str, index: Array) -> "Inputs":
+    def with_index(self, key: str, index: Array) -> Inputs:
         """The inputs with one more curve's index."""
         return replace(self, indexes={**self.indexes, key: index})
 
-    def __getitem__(self, rows: slice | Array) -> "Inputs":
+    def __getitem__(self, rows: slice | Array) -> Inputs:
         indexes = {key: index[rows] for key, index in self.indexes.items()}
         effects = tuple(effect.on(rows) for effect in self.effects)
         offset, sides = (None if own is None else own[rows] for own in (self.offset, self.sides))

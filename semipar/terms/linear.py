@@ -148,7 +148,7 @@ class Regressors:
             for factors in (term.factors[::-1], term.factors)
         }
 
-    def subset(self, columns: Array) -> "Regressors":
+    def subset(self, columns: Array) -> Regressors:
         """Keep the columns at the given positions."""
         return replace(
             self,
@@ -159,11 +159,11 @@ class Regressors:
             origins=self.origins[columns],
         )
 
-    def on(self, rows: Array) -> "Regressors":
+    def on(self, rows: Array) -> Regressors:
         """The columns on some of the rows."""
         return replace(self, matrix=self.matrix.T.take(rows, axis=1).T)
 
-    def beside(self, other: "Regressors") -> "Regressors":
+    def beside(self, other: Regressors) -> Regressors:
         """These columns, and then those of another equation."""
         terms, focus = np.append(self.terms, other.terms), np.append(self.focus, other.focus)
         matrix = np.vstack([self.matrix.T, other.matrix.T]).T
@@ -181,7 +181,7 @@ class Regressors:
         reasons: Mapping[int, str],
         relations: Mapping[int, Array] | None = None,
         effects: FixedEffects | None = None,
-    ) -> "Regressors":
+    ) -> Regressors:
         """Drop columns that cannot be estimated; it is an error to lose all that was asked for.
 
         For a redundant column, ``relations`` has weights on the columns that give a constant.

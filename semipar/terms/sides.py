@@ -75,4 +75,6 @@ class ChoiceBias(SelectionBias):
         rows = (self.index[self.index[:, 1] == side, :1] for side in (0, 1))
         sides = [SelectionBias(self.variables[:1], own) for own in rows]
         sizes = (int(min(side.usual_size, self.identified)) for side in sides)
-        return BySide(tuple(map(SelectionBias._first_basis, sides, [series] * 2, sizes)))
+        return BySide(
+            tuple(map(SelectionBias._first_basis, sides, [series] * 2, sizes, strict=True))
+        )

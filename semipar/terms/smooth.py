@@ -95,7 +95,7 @@ class Smooth:
         """Some columns on all the rows, times any factor."""
         return columns if self.multiplier is None else columns * self.multiplier[:, None]
 
-    def on(self, rows: Array) -> "Smooth":
+    def on(self, rows: Array) -> Smooth:
         """The term on some of the rows."""
         return replace(self, index=self.index[rows])
 
@@ -141,7 +141,7 @@ class Smooth:
         in_gap = ((index[:, :1] > after) & (index[:, :1] < before)).any(axis=1)
         return ((index >= low - slack) & (index <= high + slack)).all(axis=1) & ~in_gap
 
-    def expanded(self, series: Series, size: int | None = None) -> "SeriesTerm":
+    def expanded(self, series: Series, size: int | None = None) -> SeriesTerm:
         """The term on a basis, before the outcome is seen."""
         try:
             if self.df is not None and series.is_fixed:
@@ -248,7 +248,7 @@ class SeriesTerm:
         """The same on the sample."""
         return as_dense(self.columns(self.smooth.whole, self.smooth.multiplier))
 
-    def fitted(self, columns: Block, shares: Array) -> "SeriesTerm":
+    def fitted(self, columns: Block, shares: Array) -> SeriesTerm:
         """The term with its centre, given its columns on the sample."""
         return replace(self, centre=shares @ columns if self._origin is None else self._origin)
 

@@ -37,7 +37,7 @@ class Varying(Smooth):
     @classmethod
     def of(
         cls, smooth: Smooth, by: str, level: str | None, levels: tuple[str, ...], factor: Array
-    ) -> "Varying":
+    ) -> Varying:
         """A curve times a factor. No Lasso leaves it out."""
         given = smooth.variables, smooth.index[factor != 0], smooth.df, smooth.shape, smooth.typed
         return cls(
@@ -99,7 +99,7 @@ class Varying(Smooth):
         """A part of the response, in the curve's units on its rows."""
         return values[self.rows] / self.factor[self.rows]
 
-    def on(self, rows: Array) -> "Varying":
+    def on(self, rows: Array) -> Varying:
         """The term on some of the rows."""
         whole, factor = self.all_index[rows], self.factor[rows]
         return replace(self, index=whole[factor != 0], all_index=whole, factor=factor)

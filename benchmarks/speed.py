@@ -210,7 +210,7 @@ def rust():
         generator, repeats = np.random.default_rng(0), 5 if rows * curves < 50_000 else 2
         data = pd.DataFrame(generator.gamma(4, 0.5, (rows, curves))).add_prefix("x")
         data.insert(0, "y", np.sin(data.iloc[:, :4]).sum(axis=1) + generator.standard_normal(rows))
-        theirs = timed(partial(rust_summary, data, 0), repeats, warm=False)[0]
+        theirs = timed(partial(rust_summary, data, 0), repeats)[0]
         for errors in ("nonrobust", "HC2"):
             fit = partial(printed, semipar.additive, "y ~ s(.)", data, cov_type=errors)
             work = f"{rows:,} × {curves} curve{'s' * (curves > 1)}, {errors}"

@@ -118,7 +118,7 @@ class Design:
             pd.DataFrame({"g": self.points}).to_csv(Path(folder, "at.csv"), index=False)
             Path(folder, "fit.R").write_text(MGCV)
             subprocess.run(
-                [peers.INSTALLED / "r/bin/Rscript", Path(folder, "fit.R"), folder, self.formula],
+                [peers.RSCRIPT, Path(folder, "fit.R"), folder, self.formula],
                 check=True,
                 capture_output=True,
             )

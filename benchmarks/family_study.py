@@ -102,7 +102,7 @@ class Design:
         with tempfile.TemporaryDirectory() as folder:
             rows = [np.insert(own.to_numpy(), 0, at, axis=1) for at, own in enumerate(draws)]
             np.vstack(rows).tofile(path := Path(folder) / "data")
-            command = [peers.INSTALLED / "r/bin/Rscript", "-e", MGCV, path, family]
+            command = [peers.RSCRIPT, "-e", MGCV, path, family]
             alone = os.environ | {"OMP_NUM_THREADS": "1"}
             found = subprocess.check_output(command, env=alone).split()
         return np.array(found, float).reshape(-1, len(AT)) - [*map(self.truth, draws)]

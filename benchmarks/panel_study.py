@@ -100,7 +100,7 @@ class Design:
         with tempfile.TemporaryDirectory() as folder:
             draws = [np.insert(self.draw(seed).to_numpy(float), 0, seed, axis=1) for seed in seeds]
             np.vstack(draws).tofile(path := Path(folder) / "data")
-            command = [peers.INSTALLED / "r/bin/Rscript", "-e", FIXEST, path, formula, errors]
+            command = [peers.RSCRIPT, "-e", FIXEST, path, formula, errors]
             return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 

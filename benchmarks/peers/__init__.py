@@ -8,12 +8,13 @@ import numpy as np
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / ".peers"
+RSCRIPT = INSTALLED / "r/bin/Rscript"
 
 
 def call(program, task, repeats, *settings, **arrays):
     """The seconds of each repeat, and the numbers that the peer found."""
     command = {
-        "R": [INSTALLED / "r/bin/Rscript", HERE / "peers.R"],
+        "R": [RSCRIPT, HERE / "peers.R"],
         "python": [INSTALLED / "python/bin/python", HERE / "paths.py"],
     }[program]
     with tempfile.TemporaryDirectory() as folder:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class _Coordinates:
     def __init__(self, regression: SeriesRegression, keys: list[str], count: int) -> None:
         self.whitening = {key: whitening(regression, key) for key in keys}
         stops = np.cumsum([len(each) for each in self.whitening.values()])
-        self.parts = dict(zip(keys, map(slice, [0, *stops[:-1]], stops, strict=True), strict=True))
+        self.parts = dict(zip(keys, starmap(slice, pairwise([0, *stops])), strict=True))
         #: Their weights on all the estimates, and the classical covariance of those with them.
         self.weights = np.zeros((stops[-1], count))
         for key, part in self.parts.items():

@@ -2,11 +2,11 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from semipar.errors import FormulaError, SemiparError, check_choice
+from semipar.errors import FormulaError, SemiparError, check_choice, needs_memory
 from semipar.estimators.additive import fit_additive
 from semipar.estimators.debiased import Debiased
 from semipar.estimators.differencing import fit_differenced
@@ -20,8 +20,9 @@ from semipar.estimators.selection import fit_selection
 from semipar.families import FAMILIES, GAUSSIAN, Family
 from semipar.formula.dependence import HAC, Dependence
 from semipar.formula.design import Design, build_design
+from semipar.formula.foreign import is_dask
 from semipar.formula.parse import ModelFormula, parse
-from semipar.penalty.rules import check_penalty
+from semipar.penalty.rules import Penalty, check_penalty
 from semipar.results.differenced import DifferencedResults
 from semipar.results.family import FamilyResults
 from semipar.results.heckman import HeckmanResults, HeckprobitResults
@@ -64,7 +65,8 @@ def plm(
         ``treat()`` or ``switch()`` in place of ``select()`` is for a chosen treatment. A
         formula is code: never build one from text that you do not trust.
     data : frame
-        pandas, polars, pyarrow or a dict of arrays. It is not changed.
+        pandas, polars, pyarrow or a dict of arrays. It is not changed. A Dask frame is read a
+        partition at a time; the manual says which models take one.
     family : {"gaussian", "logit", "probit", "poisson"}
         ``"binomial"`` is the logit. Shares and non-negative amounts are fitted by quasi-likelihood.
     smoother : str, Smoother or scikit-learn regressor
@@ -116,7 +118,10 @@ def plm(
     rule = check_penalty(
         penalty, (*_RULES, "zhu") if selects and parsed.choice == "select" else _RULES
     )
-    design, sample = build_design(
+    build = _builder(
+        data, rule, None if isinstance(chosen, Series) else f"The smoother ({chosen.name})"
+    )
+    design, sample = build(
         parsed,
         data,
         _caller_scope(),
@@ -242,7 +247,8 @@ def additive(
         Such as ``"y ~ s(.)"`` or ``"y ~ x | s(a) + s(b, df=6)"``. There may be more curves than
         rows.
     data : frame
-        pandas, polars, pyarrow or a dict of arrays. It is not changed.
+        pandas, polars, pyarrow or a dict of arrays. It is not changed. A Dask frame is read a
+        partition at a time; the manual says which models take one.
     family : {"gaussian", "logit", "probit", "poisson"}
         ``"binomial"`` is the logit. Shares and non-negative amounts are fitted by quasi-likelihood.
     method : {"double-selection", "debiased"} or Debiased
@@ -292,7 +298,8 @@ def additive(
         )
     if parsed.selection is not None:
         raise FormulaError("additive has no selection step. Use semipar.plm with this formula.")
-    design, sample = build_design(
+    build = _builder(data, rule, "The debiased estimator" if debiased else None)
+    design, sample = build(
         parsed,
         data,
         _caller_scope(),
@@ -313,6 +320,19 @@ def additive(
     series = debiased.series if debiased else Spline()
     estimator = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
     return _fitted(design, sample, estimator, series)
+
+
+def _builder(data: Any, penalty: Penalty, other: str | None) -> Callable[..., tuple[Design, Any]]:
+    """What binds a formula to the data; ``other`` names any estimator that is no series."""
+    if not is_dask(data):
+        return build_design
+    if other:
+        raise needs_memory(other, "Use the default, or a series.")
+    if penalty not in ("auto", None):
+        raise needs_memory("A Lasso", "Leave penalty out.")
+    from semipar.formula.partitioned.design import build_partitioned
+
+    return build_partitioned
 
 
 def _fitted(

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 type Block = Array | sparse.csr_array
 
 NO_POSITIONS = np.empty(0, dtype=np.intp)
+ALL_ROWS = slice(None)
 
 
 def chunks(length: int, size: int = 4096) -> Iterator[slice]:
@@ -45,9 +46,9 @@ def ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
-def group_sums(values: Array, groups: Array) -> Array:
+def group_sums(values: Array, groups: Array, count: int = 0) -> Array:
     """Sum the last axis within groups that are numbered from zero."""
-    count = int(groups.max()) + 1
+    count = count or int(groups.max()) + 1
     rows = values.reshape(-1, values.shape[-1])
     sums = np.array([np.bincount(groups, row, count) for row in rows])
     return sums.reshape(*values.shape[:-1], count)

@@ -26,6 +26,15 @@ class ConvergenceError(SemiparError):
     """An optimiser did not reach a solution."""
 
 
+def needs_memory(what: str, remedy: str = "") -> SemiparError:
+    """The error for something that a Dask frame cannot have."""
+    return SemiparError(
+        f"{what} needs all the rows in memory, and data is a Dask frame. "
+        + (f"{remedy} Or fit" if remedy else "Fit")
+        + " on the columns in use, or on a sample of the rows, after .compute()."
+    )
+
+
 def shown(value: object) -> str:
     """Quote a name or a cell so that blanks are visible and long text is cut."""
     text = repr(str(value)) if isinstance(value, str) else str(value)

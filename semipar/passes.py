@@ -1,15 +1,22 @@
-"""Passes over many rows: in parts that fit the cache, on as many threads as BLAS may use."""
+"""Passes over many rows: in parts that fit the cache, on threads or on a frame's partitions.
 
-from collections.abc import Callable
-from functools import reduce
+On partitions an array over the rows is ``Lazy``, and a part of the rows is no slice but a ``Part``.
+Either way ``array[part]`` is an ordinary array, so the work is written once.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from itertools import pairwise, starmap
 from math import ceil
-from operator import add
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from semipar.arrays import Array, chunks
+from semipar.arrays import ALL_ROWS, Array, Block, chunks
+from semipar.partitions import sharing
+from semipar.partitions.lazy import Lazy, LazyRows, by_row
+from semipar.partitions.parts import Part, added
 from semipar.threads import MOST_THREADS, in_threads
 
 #: The numbers in one part.
@@ -20,12 +27,67 @@ _WIDE = 512
 _VECTORS = 8
 
 
-def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
+def is_lazy(array: Any) -> bool:
+    """Whether an array's rows are in partitions."""
+    return type(array) is Lazy
+
+
+def rows_of(array: Any) -> int | LazyRows:
+    """The rows of an array's first axis, as a pass takes them."""
+    return array.rows if is_lazy(array) else array.shape[0]
+
+
+def is_sparse(block: Any) -> bool:
+    """Whether a block, or each part of it, is a sparse matrix."""
+    return sparse.issparse(block.example if is_lazy(block) else block)
+
+
+def entries_per_row(block: Block) -> float:
+    """About how many numbers a sparse block holds for each row."""
+    some = at_hand(block)
+    return some.nnz / max(some.shape[0], 1)
+
+
+def glance(array: Any, count: int = 10_000) -> Any:
+    """An index of at most so many rows from all over an array, which costs no pass."""
+    drawn = array.rows.source.glance if is_lazy(array) else None
+    some = slice(None, None, ceil((drawn.size if drawn else array.shape[0]) / count) or 1)
+    return drawn.cut(some) if drawn else some
+
+
+def at_hand(array: Any) -> Any:
+    """All the rows of an array in memory; of a lazy one, those of a glance."""
+    return array[glance(array)] if is_lazy(array) else array
+
+
+def look_up(table: Array, codes: Array) -> Array:
+    """Each row's entry in a table."""
+    return by_row(np.take, table, codes, axis=0)
+
+
+def on_parts(work: Callable[[Any], Any], like: Any) -> Any:
+    """What ``work`` makes of an array's rows; it must treat each on its own."""
+    return Lazy(work, like.rows) if is_lazy(like) else work(ALL_ROWS)
+
+
+def over_parts(work: Callable[[Any], Any], like: Any) -> Any:
+    """The same for work whose results add up. In memory it gets all the rows at once."""
+    return like.rows.total(work) if is_lazy(like) else work(ALL_ROWS)
+
+
+def together(like: Any, tasks: Iterable[Callable[[], Any]]) -> list[Any]:
+    """What each task returns. On the partitions of an array, the tasks share their passes."""
+    return sharing.shared(like.rows.source, [*tasks]) if is_lazy(like) else [t() for t in tasks]
+
+
+def sum_over_rows(work: Callable[[Any], Any], rows: int | LazyRows, width: int) -> Any:
     """Add up what ``work`` returns for each part of the rows: an array, or a tuple of them.
 
-    ``width`` is roughly how many numbers it handles for each row. It may write to its own rows of
-    an array, but to nothing else that is shared.
+    ``width`` is roughly how many numbers it handles for each row. In memory it may write to its own
+    rows of an array, but to nothing else that is shared.
     """
+    if isinstance(rows, LazyRows):
+        return rows.total(partial(_sum_within, work, rows, _part_rows(width)))
     if is_one_part(rows, width):
         return work(slice(0, rows))
     parts = list(chunks(rows, _part_rows(width)))
@@ -33,7 +95,7 @@ def sum_over_rows(work: Callable[[slice], Any], rows: int, width: int) -> Any:
     # last digits would.
     count = min(len(parts) // 2, MOST_THREADS) if width <= _WIDE else 1
     shares = list(chunks(len(parts), ceil(len(parts) / count)))
-    return reduce(_add, in_threads(lambda share: reduce(_add, map(work, parts[share])), shares))
+    return reduce(added, in_threads(lambda share: reduce(added, map(work, parts[share])), shares))
 
 
 def for_each_part(work: Callable[[slice], object], rows: int, width: int) -> None:
@@ -60,8 +122,17 @@ def fill_rows(work: Callable[[slice], Array], out: Array, width: int | None = No
     return out
 
 
+def as_rows(work: Callable[[Any], Array], count: int, rows: int | LazyRows) -> Any:
+    """So many variables, each as a row, which ``work`` gives for any part."""
+    if isinstance(rows, LazyRows):
+        return Lazy(work, rows, is_transposed=True)
+    return fill_rows(work, np.empty((count, rows)))
+
+
 def row_wise(function: Callable[[Array], Array], values: Array) -> Array:
     """Apply a function that treats each of the values, or each of their rows, on its own."""
+    if is_lazy(values):
+        return by_row(function, values)
     if is_one_part(len(values), _VECTORS):
         return function(values)
     first = function(values[:1])
@@ -78,5 +149,6 @@ def _part_rows(width: int) -> int:
     return max(_PART // max(width, _VECTORS), 2048)
 
 
-def _add(total: Any, more: Any) -> Any:
-    return tuple(map(add, total, more, strict=True)) if isinstance(total, tuple) else total + more
+def _sum_within(work: Callable[[Part], Any], rows: LazyRows, size: int, whole: Part) -> Any:
+    parts = map(whole.cut, chunks(whole.size, size))
+    return reduce(added, (work(part) for part in parts if rows.count(part)))

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from semipar.arrays import Array, root_of
+from semipar.arrays import Array, weighted_mean
 from semipar.covariance import Covariance
 from semipar.effects import FixedEffects
 from semipar.errors import IdentificationError
 from semipar.families import GAUSSIAN, Family
+from semipar.partitions.lazy import once_for_each, over_rows
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import Regressors, cannot_estimate
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias, Smooth
@@ -69,18 +70,33 @@ class Sample:
     @property
     def events(self) -> int:
         """The rows that are not at the commoner bound of the outcome."""
-        sides = self.family.sides(self.response)
-        return self.size - int(max(np.sum(sides > 0), np.sum(sides < 0)))
+        return self.size - int(self._outcomes[:2].max())
 
-    @cached_property
+    @property
     def has_likelihood(self) -> bool:
         """Whether a family's outcomes are whole numbers, and not shares or amounts."""
-        return bool((self.response == np.round(self.response)).all())
+        return not self._outcomes[2]
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        return _counted_once(self.response, self.family)
 
     def effective_rows(self, smooth: Smooth) -> float:
         """How many independent rows the sample is worth for a curve."""
+        if smooth not in self._effective_rows:
+            self._effective_rows[smooth] = self._rows_for(smooth)
+        return self._effective_rows[smooth]
+
+    @cached_property
+    def _effective_rows(self) -> dict[Smooth, float]:
+        return {}
+
+    def _rows_for(self, smooth: Smooth) -> float:
         try:
-            return min(map(self.covariance.on(smooth.rows).effective_rows, smooth.index.T))
+            covariance = self.covariance.on(smooth.rows)
+            return min(
+                map(covariance.effective_rows, smooth.index.T, smooth.distributions, strict=True)
+            )
         except IdentificationError:
             raise IdentificationError(
                 f"All the rows of {smooth.label} are in one cluster, so clustered errors say "
@@ -91,13 +107,17 @@ class Sample:
         """An index with any offset added."""
         return index if self.offset is None else index + self.offset
 
+    def unweighted(self, values: Array) -> Array:
+        """Some values for the rows, without the root of the weights."""
+        return values if self.weights is None else values / self.root_weights
+
     def within(self, rows: Array) -> Array:
         """What any fixed effects leave of variables in rows, times the root of the weights."""
         return self.effects.residualise(rows) if self.effects else rows
 
     def centred(self, rows: Array) -> Array:
         """What any constant and effects leave of variables in rows, times the root of weights."""
-        means = np.average(rows, axis=-1, weights=self.weights, keepdims=True)
+        means = np.expand_dims(weighted_mean(rows.T, self.weights), -1)
         return self.within((rows - means * self.linear.intercept) * self.root_weights)
 
     @property
@@ -126,12 +146,12 @@ class Sample:
     @cached_property
     def root_weights(self) -> Array:
         """The factor on each row that turns weighted least squares into ordinary."""
-        return root_of(self.weights, self.size)
+        return self.all_weights if self.weights is None else np.sqrt(self.weights)
 
     @property
     def all_weights(self) -> Array:
         """The weights, or ones."""
-        return np.ones(self.size) if self.weights is None else self.weights
+        return np.ones_like(self.response, float) if self.weights is None else self.weights
 
     @property
     def endogenous(self) -> dict[str, Array]:
@@ -195,6 +215,17 @@ class Sample:
             effects=self.effects and self.effects.on(rows, weights),
             covariance=self.covariance.on(rows),
         )
+
+
+@once_for_each
+def _counted_once(response: Array, family: Family) -> Array:
+    return over_rows(_counted, response, family)
+
+
+def _counted(response: Array, family: Family) -> Array:
+    """How many outcomes are at each bound, and how many are no whole numbers."""
+    masks = *(response == bound for bound in family.bounds), response != np.round(response)
+    return np.array([*map(np.count_nonzero, masks)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,8 @@
 """Simulated frames with a known truth."""
 
+from functools import partial
+from itertools import pairwise, starmap
+
 import numpy as np
 import pandas as pd
 
@@ -93,3 +96,46 @@ def instrumented(seed=0, rows=400, instruments=3, strength=0.6):
     y = x + 0.5 * w + np.sin(2 * g) + (0.7 * first + 0.7 * other) * (1 + 0.5 * np.tanh(z[0]))
     data = {"y": y, "x": x, "w": w, "g": g, **{f"z{j}": own for j, own in enumerate(z)}}
     return pd.DataFrame(data).assign(firm=np.arange(rows) % 40, size=generator.uniform(1, 3, rows))
+
+
+def census(rows=1500, seed=0):
+    """People with skewed, discrete and missing values, in households and states."""
+    generator = np.random.default_rng(seed)
+    normal = partial(generator.standard_normal, rows)
+    home = generator.integers(rows // 4, size=rows)
+    data = pd.DataFrame(
+        {
+            "home": home,
+            "state": home % 12,
+            "year": generator.integers(2000, 2006, rows),
+            "sector": generator.choice(["farm", "mill", "shop"], rows, p=[0.6, 0.3, 0.1]),
+            "age": generator.integers(18, 66, rows),
+            "wealth": np.exp(normal()),
+            "x": normal(),
+            "female": generator.integers(2, size=rows),
+            "z1": normal(),
+            "z2": generator.uniform(-2, 2, rows),
+            "weight": generator.uniform(0.3, 3, rows) * (generator.random(rows) > 0.01),
+        }
+    )
+    shock = normal()
+    data["school"] = data.z1 + data.z2 + 0.5 * shock + normal()
+    index = 0.4 * data.x + np.sin(data.age / 7) + 0.3 * np.log(data.wealth) + 0.2 * data.female
+    noise = shock * (1 + data.female) + generator.standard_normal(rows // 4)[home] / 2
+    data["y"] = index + 0.3 * data.school + (data.sector == "mill") * data.age / 40 + noise
+    data["works"] = np.where(index + generator.logistic(size=rows) > 0, "yes", "no")
+    data["visits"] = generator.poisson(np.exp(index / 2))
+    for name, share in (("x", 0.03), ("wealth", 0.02), ("sector", 0.01)):
+        data[name] = data[name].mask(generator.random(rows) < share)
+    return data.set_axis(np.arange(rows) + 1000)
+
+
+def in_partitions(data, seed=0, by=None):
+    """A Dask frame of the rows in another order, cut at random, with empty partitions."""
+    import dask.dataframe as dd
+
+    generator = np.random.default_rng(seed)
+    data = data.sample(frac=1, random_state=seed) if by is None else data.sort_values(by)
+    cuts = np.sort(generator.integers(len(data), size=generator.integers(1, 3)))
+    ends = [0, 0, 1, *cuts.clip(1), len(data), len(data)]
+    return dd.from_map(data.iloc.__getitem__, [*starmap(slice, pairwise(ends))], meta=data[:0])

@@ -17,11 +17,15 @@ COV_TYPES: dict[str, Callable[[], Covariance]] = {
 }
 
 
-def make_covariance(kind: str, clusters: Mapping[str, Array] | None = None) -> Covariance:
+def make_covariance(
+    kind: str,
+    clusters: Mapping[str, Array] | None = None,
+    one_way: Callable[[str, Array, str], Clustered] = Clustered,
+) -> Covariance:
     """The covariance of some type, with any clusters (numbered from zero) by their names."""
     if not clusters:
         return COV_TYPES[kind]()
     if kind not in LEVERAGE_POWERS:
         raise SemiparError('cluster needs a robust covariance: leave cov_type out, or use "HC1".')
-    ways = [Clustered(kind, codes, name) for name, codes in clusters.items()]
+    ways = [one_way(kind, codes, name) for name, codes in clusters.items()]
     return ways[0] if len(ways) == 1 else TwoWay.of(*ways)

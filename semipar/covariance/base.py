@@ -1,16 +1,19 @@
 """What every covariance does, and the classical one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
-from semipar.arrays import Array, Block, ranks_of
-from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
+from semipar.arrays import ALL_ROWS, Array, Block, ranks_of
+from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.covariance.hat import EXACT_FIT, Hat
+from semipar.distribution import Distribution
 from semipar.effects import Effect
 from semipar.solvers.least_squares import matrix_root, weighted_gram
 
@@ -49,8 +52,8 @@ class Covariance(ABC):
         """An equation's residuals, scaled to stand for its errors."""
 
     @abstractmethod
-    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
-        """For several responses on some of an equation's regressors, given their residuals."""
+    def joint(self, scores: Sequence[Scores], products: Array, which: slice) -> Joint:
+        """For several responses on some of the same regressors, given their residuals' products."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -73,7 +76,7 @@ class Covariance(ABC):
         """Whether each level of an effect lies within one cluster."""
         return False
 
-    def effective_rows(self, values: Array) -> float:
+    def effective_rows(self, values: Array, distribution: Distribution) -> float:
         """How many independent rows the sample is worth, for a curve in this variable."""
         return len(values)
 
@@ -91,9 +94,9 @@ class Covariance(ABC):
 
     def root(self, weights: Block, errors: Array) -> Array:
         """A root of the covariance of weighted sums of errors, one for each row of weights."""
-        if isinstance(weights, np.ndarray):
-            return matrix_root(weighted_gram(weights, errors**2))
-        return matrix_root((weights * errors**2 @ weights.T).toarray())
+        if isinstance(weights, sparse.sparray):
+            return matrix_root((weights * errors**2 @ weights.T).toarray())
+        return matrix_root(weighted_gram(weights, errors**2))
 
     def inflation(self, column: Array, resid: Array) -> float:
         """The robust variance of a unit column's score, over the classical one, after its fit."""
@@ -135,20 +138,21 @@ class Classical(Covariance):
 
     def errors(self, scores: Scores) -> Array:
         """The errors' standard deviations."""
-        given = scores.model_sd
-        return np.full(len(scores.resid), scores.noise) if given is None else given
+        return np.full(
+            len(scores.resid), scores.noise if scores.model_sd is None else scores.model_sd
+        )
 
-    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
+    def joint(self, scores: Sequence[Scores], products: Array, which: slice) -> Joint:
         """The responses' covariance, for each regressor alike."""
         count = which.stop - which.start
-        root = np.kron(matrix_root(resids @ resids.T / scores.df_resid), np.eye(count))
-        return Joint(root.reshape(len(resids), count, -1))
+        root = np.kron(matrix_root(products / scores[0].df_resid), np.eye(count))
+        return Joint(root.reshape(len(scores), count, -1))
 
     def describe(self) -> str:
         """What the summary calls it."""
         return "classical (nonrobust)"
 
     def _meat_root(self, scores: Scores) -> Array:
-        if scores.model_sd is None or not np.ptp(scores.model_sd):
-            return np.eye(scores.count) * self.errors(scores)[0]
-        return self.root(scores.basis_on(ALL_ROWS), scores.model_sd)
+        if isinstance(scores.model_sd, np.ndarray):
+            return self.root(scores.basis_on(ALL_ROWS), scores.model_sd)
+        return np.eye(scores.count) * (scores.noise if scores.model_sd is None else scores.model_sd)

@@ -7,20 +7,20 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, Block, as_dense, group_sums, row_norms
-from semipar.covariance.absorbed import NEARLY_ALL, Absorbed
-from semipar.covariance.equations import ALL_ROWS, Scores
-from semipar.covariance.hat import EXACT_FIT, INFLUENTIAL_UNITS, Hat, Units
+from semipar.arrays import ALL_ROWS, Array, Block, as_dense, group_sums, row_norms
+from semipar.covariance.absorbed import Crossed
+from semipar.covariance.by_cluster import ByCluster, heavy_above
+from semipar.covariance.equations import Scores
+from semipar.covariance.hat import EXACT_FIT, Hat, Units
 from semipar.covariance.robust import Adjusted, Robust, side_by_side
-from semipar.covariance.runs import LIGHT, Runs, regrouped
+from semipar.distribution import Distribution
 from semipar.effects import Effect
 from semipar.errors import IdentificationError
-from semipar.passes import map_over_runs
+from semipar.partitions.lazy import over_rows
+from semipar.partitions.parts import Highest
+from semipar.passes import glance, look_up, row_wise
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
-#: Only a combination with more leverage than this in one cluster can be fitted exactly there,
-#: together with effects that reach into other clusters.
-_SUSPECT = 0.3
 _GLANCE = 1000
 
 
@@ -48,7 +48,7 @@ class Clustered(Robust):
     @cached_property
     def sizes(self) -> Array:
         """The rows in each cluster."""
-        return np.bincount(self.clusters)
+        return over_rows(np.bincount, self.clusters, None, self.numbered)
 
     @property
     def count(self) -> int:
@@ -79,44 +79,40 @@ class Clustered(Robust):
     def nests(self, effect: Effect) -> bool:
         """Whether each level of an effect lies within one cluster."""
         if effect not in self._nested:
-            self._nested[effect] = self.contains(effect.codes)
+            self._nested[effect] = self.contains(effect.codes, effect.count)
         return self._nested[effect]
 
-    def contains(self, codes: Array) -> bool:
-        """Whether rows with the same code are always in the same cluster."""
-        if codes is self.clusters:
-            return True
-        home = np.empty(codes.max() + 1, dtype=np.intp)
-        for rows in (slice(_GLANCE), ALL_ROWS):
-            home[codes[rows]] = self.clusters[rows]
-            if (home[codes[rows]] != self.clusters[rows]).any():
+    def contains(self, codes: Array, count: int) -> bool:
+        """Whether rows with the same one of so many codes are always in the same cluster."""
+        for rows in () if codes is self.clusters else (glance(codes, _GLANCE), ALL_ROWS):
+            own, clusters = codes[rows], self.clusters[rows]
+            if (
+                look_up(over_rows(_one_of_each, own, clusters, count).values, own) != clusters
+            ).any():
                 return False
         return True
 
-    def effective_rows(self, values: Array) -> float:
+    def effective_rows(self, values: Array, distribution: Distribution) -> float:
         """As few as the clusters, if the variable is constant within them."""
-        places = np.unique(values, return_inverse=True)[1]
-        ranks = places - places.mean()
-        sums = np.bincount(self.clusters, ranks)
-        return len(values) / max(float(sums @ sums / (ranks @ ranks)), 1.0)
+        counts, size = distribution.counts, distribution.size
+        ranks = distribution.places - counts @ (distribution.places / size)
+        sums = self._sums(look_up(ranks, row_wise(distribution.cells, values)))
+        return size / max(float(sums @ sums / (counts @ ranks**2)), 1.0)
 
     def squares_within(self, values: Array) -> float:
         """The sum of squares about each cluster's own mean."""
-        means = np.bincount(self.clusters, values) / np.bincount(self.clusters).clip(1)
-        return float(np.sum((values - means[self.clusters]) ** 2))
+        means = self._sums(values) / self.sizes.clip(1)
+        return float(np.sum((values - look_up(means, self.clusters)) ** 2))
 
     def affords(self, matrix: Array) -> bool:
         """Columns that are constant within clusters use them up; their own dummies aside."""
-        most = self.count - max(5, self.count // 5)
-        if matrix.shape[1] <= max(most, 5):
+        most = max(self.count - max(5, self.count // 5), 5)
+        if matrix.shape[1] <= most:
             return True
-        firsts = np.unique(self.clusters, return_index=True)[1]
-        between = matrix[firsts]
-        numbers = np.searchsorted(self.clusters[firsts], self.clusters)
-        suspects = np.flatnonzero(
-            np.count_nonzero(between != np.median(between, axis=0), axis=0) > 2
-        )
-        return sum((matrix[:, at] == between[numbers, at]).all() for at in suspects) <= max(most, 5)
+        table = over_rows(_one_of_each, self.clusters, matrix, self.numbered).values
+        between = table[self.sizes > 0]
+        varied = np.count_nonzero(between != np.median(between, axis=0), axis=0) > 2
+        return np.sum(varied & (matrix == look_up(table, self.clusters)).all(axis=0)) <= most
 
     def units(self, *keys: Array) -> Array:
         """Each row's cluster."""
@@ -136,7 +132,7 @@ class Clustered(Robust):
         """
         means = resid @ columns.T / len(self.clusters)
         if len(resid) == 1:
-            sums = group_sums(columns * resid, self.clusters) - means.T * self.sizes
+            sums = group_sums(columns * resid, self.clusters, self.numbered) - means.T * self.sizes
             return np.maximum(resid**2 @ squares.T, row_norms(sums) ** 2)
         total = np.zeros(means.shape)
         for members in np.split(np.argsort(self.clusters), np.cumsum(self.sizes)[:-1]):
@@ -144,101 +140,50 @@ class Clustered(Robust):
         return np.maximum(resid**2 @ squares.T, total)
 
     @cached_property
-    def _order(self) -> Array | None:
-        """The rows by cluster; ``None`` if they come so."""
-        if (self.clusters[1:] >= self.clusters[:-1]).all():
-            return None
-        # Sorting numbers is several times as fast as finding their order.
-        return np.sort(self.clusters << 32 | np.arange(len(self.clusters))) & 0xFFFFFFFF
-
-    @cached_property
-    def _starts(self) -> Array:
-        return np.cumsum(self.sizes) - self.sizes
-
-    def _rows(self, numbers: Array) -> slice | Array:
-        """The rows of some clusters, cluster by cluster."""
-        starts, sizes = self._starts[numbers], self.sizes[numbers]
-        rows: slice | Array = slice(starts[0], starts[-1] + sizes[-1])
-        if starts[-1] + sizes[-1] - starts[0] > sizes.sum():
-            rows = np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
-        return rows if self._order is None else self._order[rows]
+    def _by_cluster(self) -> ByCluster:
+        return ByCluster(self.clusters, self.sizes)
 
     def _meat_root(self, scores: Sequence[Scores]) -> tuple[Array, list[Adjusted]]:
-        adjusted, sums = zip(
+        _, adjusted, sums = zip(
             *(self.on(s.rows)._adjust_and_sum(s, len(scores) > 1) for s in scores), strict=True
         )
         stacked = self._independent(sums[0] if len(sums) == 1 else np.concatenate(sums))
         return matrix_root(stacked @ stacked.T), list(adjusted)
 
-    def _adjust(self, scores: Scores) -> Adjusted:
-        return self._adjust_and_sum(scores, False)[0]
+    def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
+        return self._adjust_and_sum(scores, False)[:2]
 
-    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Adjusted, Array]:
+    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Array, Adjusted, Array]:
         """Residuals times (I - H)^-power within each cluster, and the clusters' scores.
 
         Unless those of ``each`` are wanted, fewer columns with the same products stand for them.
         """
-        errors, absorbed = scores.resid * self._factor(scores), self._crossed(scores.absorbed)
-        if absorbed and self.power:
-            errors = absorbed.adjusted(errors, self.clusters, self.power)
-        present, traces = np.flatnonzero(self.sizes), np.zeros(self.numbered)
-        # Few clusters are all needed for the degrees of freedom.
-        limit = _SUSPECT if not self.power else LIGHT if self.count > INFLUENTIAL_UNITS else -1.0
-
-        def adjust(part: slice) -> tuple[list[Units], Array]:
-            numbers, rows = present[part], self._rows(present[part])
-            runs = Runs(scores.basis_on(rows), self.sizes[numbers], numbers)
-            heavy = runs.diagonalised(runs.traces > limit)
-            if absorbed:
-                for units in heavy:
-                    self._mark_exact_fits(units, scores, absorbed)
-            if self.power:
-                errors[rows] = runs.adjusted(errors[rows], self.power, heavy)
-            sums, traces[numbers] = runs.sums(errors[rows]), runs.traces
-            return heavy, sums if each or len(numbers) < 2 * len(sums) else matrix_root(
-                sums @ sums.T
-            )
-
-        parts = map_over_runs(adjust, self.sizes[present], scores.count)
-        heavy, sums = regrouped([own for own, _ in parts]), np.hstack([own for _, own in parts])
+        rows, basis, crossed = (
+            self._by_cluster,
+            (scores.basis_on, scores.count),
+            self._crossed(scores),
+        )
+        resid, limit = scores.resid * self._factor(scores), heavy_above(self.power, self.count)
+        errors, sums, heavy, others = rows.scores(*basis, resid, crossed, self.power, limit, each)
         if each:
             sums, found = np.zeros((scores.count, self.numbered)), sums
-            sums[:, present] = found
+            sums[:, self.sizes > 0] = found
+        build = partial(rows.diagonalised, *basis, others, heavy)
+        return errors, self._with_units(scores, heavy, build, bool(crossed)), sums
+
+    def _with_units(
+        self, scores: Scores, heavy: list[Units], build: Callable[[], list[Units]], crossed: bool
+    ) -> Adjusted:
         exact = [units.rows[units.leverage > 1 - EXACT_FIT] for units in heavy]
         exact_fits = np.vstack([np.empty((0, scores.count)), *exact])
-        least = np.partition(traces, at := max(len(traces) - INFLUENTIAL_UNITS, 0))[at]
-        others = present[(traces[present] <= limit) & (traces[present] >= least)]
-        build = partial(self._diagonalised, scores.basis_on, scores.count, others, heavy)
         hat = Hat(build, self.count, self.power, self._bias_factor(scores, 1.0))
-        exact_fits = orthonormal_rows(exact_fits) if absorbed else exact_fits
-        return Adjusted(errors, exact_fits.T, hat, bool(absorbed)), sums
+        return Adjusted((orthonormal_rows(exact_fits) if crossed else exact_fits).T, hat, crossed)
 
-    def _crossed(self, absorbed: Absorbed | None) -> Absorbed | None:
+    def _crossed(self, scores: Scores) -> list[Crossed]:
         """Effects that are nested in the clusters drop out (Pustejovsky and Tipton 2018)."""
-        crossed = [d for d in absorbed.dummies if not self.nests(d.effect)] if absorbed else []
-        return absorbed._replace(dummies=crossed) if absorbed and crossed else None
-
-    def _mark_exact_fits(self, units: Units, scores: Scores, absorbed: Absorbed) -> None:
-        """Set the leverage to one where the effects take the rest, as for one treated state."""
-        for unit, row in np.argwhere(units.leverage > _SUSPECT):
-            rows, leverage = self._rows(units.numbers[[unit]]), units.leverage[unit, row]
-            direction = units.rows[unit, row] @ scores.basis_on(rows) / leverage
-            if leverage > NEARLY_ALL * absorbed.left_of(direction, rows):
-                units.leverage[unit, row] = 1.0
-
-    def _diagonalised(
-        self,
-        basis_on: Callable[[slice | Array], Array],
-        count: int,
-        numbers: Array,
-        more: Sequence[Units] = (),
-    ) -> list[Units]:
-        def units(part: slice) -> list[Units]:
-            own = numbers[part]
-            return Runs(basis_on(self._rows(own)), self.sizes[own], own).diagonalised(own >= 0)
-
-        found = map_over_runs(units, self.sizes[numbers], count) if len(numbers) else []
-        return regrouped([more, *found])
+        if (absorbed := scores.absorbed) is None:
+            return []
+        return [absorbed.crossed(d) for d in absorbed.dummies if not self.nests(d.effect)]
 
     def _joined(self, hats: Sequence[Hat]) -> Hat:
         return replace(hats[0], build=partial(self._merged, hats), total_units=self.count)
@@ -249,13 +194,22 @@ class Clustered(Robust):
         rows = np.concatenate([units.rows[units.leverage > 1e-14] for units in parts])
         numbers = [units.numbers[np.nonzero(units.leverage > 1e-14)[0]] for units in parts]
         merged = replace(self, clusters=np.concatenate(numbers))
-        return merged._diagonalised(
+        return merged._by_cluster.diagonalised(
             lambda own: rows[own].T, rows.shape[1], np.flatnonzero(merged.sizes)
         )
 
-    def _sample_size(self, scores: Sequence[Scores]) -> int:
+    def _sample_rows(self, scores: Sequence[Scores]) -> int:
         return len(self.clusters)
 
     def _unit_sums(self, values: Array) -> Array:
-        sums = [np.bincount(self.clusters, row, self.numbered) for row in values]
-        return np.reshape(sums, (len(values), self.numbered))
+        return np.reshape([*map(self._sums, values)], (len(values), self.numbered))
+
+    def _sums(self, values: Array) -> Array:
+        return over_rows(np.bincount, self.clusters, values, self.numbered)
+
+
+def _one_of_each(codes: Array, values: Array, count: int) -> Highest:
+    """For each code, the values of one of its rows."""
+    found = np.full((count, *values.shape[1:]), -np.inf)
+    found[codes] = values
+    return Highest(found)

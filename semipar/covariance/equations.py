@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import ALL_ROWS, Array, row_norms
 from semipar.covariance.absorbed import Absorbed
 from semipar.effects import Dummies, FixedEffects, least_rank
 from semipar.solvers.least_squares import Regression
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from semipar.covariance.base import Covariance
     from semipar.covariance.estimates import Estimates
 
-#: The rows of an equation that uses the whole sample.
-ALL_ROWS = slice(None)
 #: The block of a first step's coefficients.
 FIRST_STEP = "first step"
 #: Fixed effects are few up to so many rows, and so many rows times squared levels.
@@ -39,7 +37,7 @@ class Scores:
     #: Degrees of freedom that were used before the regression, as by a smoother.
     df_partialled: float = 0.0
     #: The residuals' standard deviations under the model; by default they are equal.
-    model_sd: Array | None = None
+    model_sd: Array | float | None = None
     #: Where its rows are in the sample, in rising order.
     rows: slice | Array = field(default_factory=lambda: ALL_ROWS)
     #: The degrees of freedom of fixed effects that are not among the regressors, and those of
@@ -50,6 +48,8 @@ class Scores:
     absorbed: Absorbed | None = None
     #: So many of the last regressors are fixed effects that are there for their leverage alone.
     joined: int = 0
+    #: The residuals' sum of squares, if it is known without a look at them.
+    squares: float | None = None
 
     @classmethod
     def of_regression(
@@ -61,18 +61,18 @@ class Scores:
         clusters join the regressors, at the end, which makes every correction for leverage exact.
         """
         count, effects = len(regression.coef), regression.effects
+        scores = partial(cls, resid=regression.resid, squares=regression.residual_squares)
         if effects is None:
-            return cls(regression.basis_on, regression.resid, count, df_partialled=df_partialled)
+            return scores(regression.basis_on, count=count, df_partialled=df_partialled)
         crossed = [each for each in effects.dummies if not covariance.nests(each.effect)]
         levels = sum(each.count for each in crossed)
         joins = 0 < levels**2 * effects.size <= _EXACT_PRODUCTS and effects.size <= _EXACT_ROWS
         span = effects.span(crossed) if joins else None
         joined = 0 if span is None else len(span)
         others = [each for each in effects.dummies if not joins or each not in crossed]
-        return cls(
+        return scores(
             partial(_beside_effects, regression, span),
-            regression.resid,
-            count - 1 + joined,
+            count=count - 1 + joined,
             df_absorbed=effects.rank - joined,
             df_nested=_nested_df(effects, crossed),
             absorbed=Absorbed(effects, others) if others else None,
@@ -92,7 +92,8 @@ class Scores:
     @cached_property
     def noise(self) -> float:
         """The residuals' pooled standard deviation."""
-        return float(row_norms(self.resid) / np.sqrt(self.df_resid))
+        length = row_norms(self.resid) if self.squares is None else np.sqrt(self.squares)
+        return float(length / np.sqrt(self.df_resid))
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,53 @@ class Units(NamedTuple):
         flat = self.rows.reshape(-1, self.rows.shape[2]) @ contrasts.T
         return flat.reshape(*self.leverage.shape, len(contrasts))
 
+    def among(self, kept: Array) -> Units:
+        """Those in a mask."""
+        return self if kept.all() else Units(*(part[kept] for part in self))
+
+
+def regrouped(nested: Sequence[Sequence[Units]]) -> list[Units]:
+    """Units from many parts of the data, in as few groups as their shapes allow."""
+    parts = [units for part in nested for units in part if len(units.rows)]
+    heights = sorted({units.leverage.shape[1] for units in parts})
+    groups = ([units for units in parts if units.leverage.shape[1] == each] for each in heights)
+    return [Units(*map(np.concatenate, zip(*group, strict=True))) for group in groups]
+
+
+@dataclass(frozen=True, eq=False)
+class MostLeverage:
+    """So many units of most leverage, and all that pass a limit. It adds up over parts."""
+
+    candidates: Sequence[Units]
+    count: int
+    limit: float = np.inf
+    #: So many of the candidates have at least this leverage.
+    least: float = -np.inf
+
+    def __add__(self, other: MostLeverage) -> MostLeverage:
+        bar = min(self.least, self.limit)
+        more = [units.among(units.leverage.sum(axis=1) > bar) for units in other.candidates]
+        found = replace(self, candidates=[*self.candidates, *more])
+        if sum(len(units.rows) for units in found.candidates) <= 2 * self.count:
+            return found
+        return replace(self, candidates=found.units, least=found._chosen[1])
+
+    @cached_property
+    def units(self) -> list[Units]:
+        """Those that it stands for."""
+        return regrouped([[*map(Units.among, self.candidates, self._chosen[0], strict=True)]])
+
+    @cached_property
+    def _chosen(self) -> tuple[list[Array], float]:
+        """A mask for each group of candidates, and the leverage that so many of them reach."""
+        traces = [units.leverage.sum(axis=1) for units in self.candidates]
+        every = np.concatenate([[], *traces])
+        if len(every) <= self.count:
+            return [np.ones(len(own), dtype=bool) for own in traces], -np.inf
+        kept, most = every > self.limit, np.argpartition(every, -self.count)[-self.count :]
+        kept[most] = True
+        return np.split(kept, np.cumsum([*map(len, traces)])[:-1]), every[most[0]]
+
 
 @dataclass(frozen=True, eq=False)
 class Hat:
@@ -65,13 +112,7 @@ class Hat:
     @cached_property
     def condensed(self) -> Hat:
         """A hat matrix that is cheap enough for a million contrasts."""
-        traces = [units.leverage.sum(axis=1) for units in self.units]
-        least = np.sort(np.concatenate(traces))[-INFLUENTIAL_UNITS:][0]
-        kept = [
-            Units(*(part[trace >= least] for part in units))
-            for units, trace in zip(self.units, traces, strict=True)
-        ]
-        return replace(self, build=kept.copy)
+        return replace(self, build=MostLeverage(self.units, INFLUENTIAL_UNITS).units.copy)
 
     def df(self, contrasts: Array, exact: bool) -> Array:
         """Satterthwaite's degrees of freedom for each row of contrasts of the regressors.

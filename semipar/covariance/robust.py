@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import Array, ratio
+from semipar.arrays import ALL_ROWS, Array, ratio
 from semipar.covariance.absorbed import NEARLY_ALL
 from semipar.covariance.base import Covariance, Joint
-from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
+from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates, Influence, SeparateFits
-from semipar.covariance.hat import EXACT_FIT, Hat, Units, leverage_of
-from semipar.passes import sum_over_rows
+from semipar.covariance.hat import EXACT_FIT, Hat, MostLeverage, Units, leverage_of
+from semipar.partitions.lazy import LazyRows, by_row, over_rows
+from semipar.passes import rows_of, sum_over_rows, together
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
 #: The power of 1 - leverage that divides a residual.
@@ -28,14 +29,15 @@ _EXACT_ROWS, _EXACT_PRODUCTS = 2000, 2_000_000
 
 
 class Adjusted(NamedTuple):
-    """One equation's residuals, with what is due to leverage."""
+    """What the adjustment of one equation's residuals for leverage has found."""
 
-    errors: Array
     #: The unit combinations of its regressors whose residuals are zero by construction.
     exact_fits: Array
     hat: Hat
     #: Whether the leverage of absorbed effects is approximate.
     approximate: bool = False
+    #: That of the adjusted residuals, if rows are independent.
+    skewness: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +61,12 @@ class Robust(Covariance):
     def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
         """One coefficient, whose root has a column for each unit."""
         one = replace(equations, coef=equations.coef[[position]], bread=equations.bread[[position]])
-        adjusted = [self.on(each.rows)._adjust(each) for each in one.scores]
+        errors, adjusted = zip(*(self.on(s.rows)._adjust(s) for s in one.scores), strict=True)
         weights = [b @ s.basis_on(ALL_ROWS) for b, s in zip(one.breads, one.scores, strict=True)]
-        size = self._sample_size(one.scores)
+        size = int(self._sample_rows(one.scores))
         sums = sum(
-            self._unit_sums(_placed(weight * own.errors, each.rows, slice(0, size)))
-            for weight, own, each in zip(weights, adjusted, one.scores, strict=True)
+            self._unit_sums(_placed(weight * own, each.rows, slice(0, size)))
+            for weight, own, each in zip(weights, errors, one.scores, strict=True)
         )
         found = self._with_influence(one, self._independent(np.asarray(sums)), adjusted)
         influence = SeparateFits(weights[0], self.on(one.scores[0].rows)._hat_of)
@@ -72,16 +74,15 @@ class Robust(Covariance):
 
     def errors(self, scores: Scores) -> Array:
         """An equation's residuals, scaled to stand for its errors."""
-        return self._adjust(scores).errors * self._unit_factor(len(scores.resid))
+        return self._adjust(scores)[0] * self._unit_factor(len(scores.resid))
 
-    def joint(self, scores: Scores, resids: Array, which: slice) -> Joint:
+    def joint(self, scores: Sequence[Scores], products: Array, which: slice) -> Joint:
         """The sandwich of all their scores."""
-        adjusted = [self._adjust(replace(scores, resid=resid)) for resid in resids]
-        basis, size = scores.basis_on(ALL_ROWS)[which], resids.shape[1]
-        products = np.array([own.errors for own in adjusted])[:, None] * basis
-        root = self.root(products.reshape(-1, size), np.full(size, self._unit_factor(size)))
-        hat, blind = adjusted[0].hat, np.sum(adjusted[0].exact_fits[which] ** 2) / len(basis)
-        return Joint(root.reshape(*products.shape[:2], -1), hat if self.power else None, blind)
+        resid, basis = scores[0].resid, scores[0].basis_on(ALL_ROWS)[which]
+        found = together(resid, (partial(self._adjust, each) for each in scores))
+        weights = np.vstack([basis * errors for errors, _ in found])
+        root = self.root(weights, np.full_like(resid, self._unit_factor(len(resid))))
+        return self._as_joint(scores, root, found[0][1], which)
 
     def describe(self) -> str:
         """What the summary calls it."""
@@ -90,6 +91,13 @@ class Robust(Covariance):
     def on(self, rows: slice | Array) -> Robust:
         """The covariance for some of the rows."""
         return self
+
+    def _as_joint(
+        self, scores: Sequence[Scores], root: Array, own: Adjusted, which: slice
+    ) -> Joint:
+        root = root.reshape(len(scores), which.stop - which.start, -1)
+        blind = np.sum(own.exact_fits[which] ** 2) / root.shape[1]
+        return Joint(root, own.hat if self.power else None, blind)
 
     def _independent(self, sums: Array) -> Array:
         """From the units' sums to columns whose products add up to the covariance."""
@@ -115,7 +123,6 @@ class Robust(Covariance):
         hat = adjusted[0].hat if len(scores) == 1 else self._joined([own.hat for own in adjusted])
         factor = self._unit_factor(max(len(each.resid) for each in scores))
         root, hat = root * factor, replace(hat, factor=hat.factor * factor)
-        skewness = _skewness(adjusted[0].errors) if self.independent else 0.0
         own_df = self.kind == "HC2"
         influence = Influence(
             loading,
@@ -123,7 +130,7 @@ class Robust(Covariance):
             exact_fits,
             own_df,
             self.independent,
-            skewness,
+            adjusted[0].skewness,
             equations.df_share,
         )
         return Estimates(
@@ -135,27 +142,30 @@ class Robust(Covariance):
 
         Single precision would be a fifth faster, but would cost digits.
         """
-        errors, lefts = zip(*map(self._beside_effects, scores), strict=True)
-        leverages = [np.empty(len(each.resid)) for each in scores]
+        beside = [(s, s.noise, _told_apart(s), *self._beside_effects(s)) for s in scores]
 
-        def meat(part: slice) -> Array:
-            found = []
-            for each, error, left, leverage in zip(scores, errors, lefts, leverages, strict=True):
+        def meat(part: Any) -> tuple[Any, ...]:
+            found, seen = [], []
+            for each, noise, count, resid, left in beside:
                 own = _within(each.rows, part)
                 basis = each.basis_on(own)
-                leverage[own] = _share_of(leverage_of(basis), left, own)
-                error[own] = self._by_leverage(error[own], leverage[own], each.noise)
-                found.append(_placed(basis * error[own], each.rows, part))
+                leverage = _share_of(leverage_of(basis), None if left is None else left[own])
+                errors = self._by_leverage(resid[own], leverage, noise)
+                seen.append(_seen(basis, leverage, errors, count))
+                found.append(_placed(basis * errors, each.rows, part))
             stacked = found[0] if len(found) == 1 else np.concatenate(found)
-            return stacked @ stacked.T
+            return stacked @ stacked.T, *seen
 
-        total = sum_over_rows(meat, self._sample_size(scores), sum(each.count for each in scores))
-        return matrix_root(total), list(map(self._adjusted, scores, errors, leverages, strict=True))
+        total, *seen = sum_over_rows(meat, self._sample_rows(scores), sum(s.count for s in scores))
+        return matrix_root(total), [*map(self._adjusted, scores, seen, strict=True)]
 
-    def _adjust(self, scores: Scores) -> Adjusted:
-        errors, left = self._beside_effects(scores)
-        leverage = _share_of(leverage_of(scores.basis_on(ALL_ROWS)), left, ALL_ROWS)
-        return self._adjusted(scores, self._by_leverage(errors, leverage, scores.noise), leverage)
+    def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
+        """The residuals with what is due to leverage, and what that shows."""
+        (resid, left), basis = self._beside_effects(scores), scores.basis_on(ALL_ROWS)
+        leverage = by_row(_share_of, by_row(leverage_of, basis), left)
+        errors = by_row(self._by_leverage, resid, leverage, scores.noise)
+        seen = over_rows(_seen, basis, leverage, errors, _told_apart(scores))
+        return errors, self._adjusted(scores, seen)
 
     def _beside_effects(self, scores: Scores) -> tuple[Array, Array | None]:
         """Residuals with what is due to any absorbed effects, and one less their leverage."""
@@ -170,16 +180,14 @@ class Robust(Covariance):
         scaled = resid / np.maximum(1 - leverage, EXACT_FIT) ** self.power
         return np.where(leverage > 1 - EXACT_FIT, noise, scaled)
 
-    def _adjusted(self, scores: Scores, errors: Array, leverage: Array) -> Adjusted:
-        rows, size = np.arange(len(errors)), len(errors)
-        if size > max(_EXACT_ROWS, _EXACT_PRODUCTS / max(scores.count, 1) ** 2):
-            rows = np.argpartition(leverage, -_EXACT_ROWS)[-_EXACT_ROWS:]
-        units = [Units(scores.basis_on(rows).T[:, None], leverage[rows, None], rows)]
-        share = 1 - scores.df_absorbed / size
-        hat = Hat(units.copy, size, self.power, self._bias_factor(scores, share), share)
-        exact = scores.basis_on(np.flatnonzero(leverage > 1 - EXACT_FIT))
-        exact = orthonormal_rows(exact.T).T if scores.absorbed else exact
-        return Adjusted(errors, exact, hat, bool(scores.absorbed))
+    def _adjusted(self, scores: Scores, seen: tuple[MostLeverage, Array]) -> Adjusted:
+        (most, (squares, cubes)), size = seen, len(scores.resid)
+        share, (units,) = 1 - scores.df_absorbed / size, most.units
+        hat = Hat([units].copy, size, self.power, self._bias_factor(scores, share), share)
+        exact = units.rows[units.leverage > 1 - EXACT_FIT]
+        exact = orthonormal_rows(exact) if scores.absorbed else exact
+        skewness = float(ratio(cubes / size, (squares / size) ** 1.5))
+        return Adjusted(exact.T, hat, bool(scores.absorbed), skewness)
 
     def _bias_factor(self, scores: Scores, share: float) -> float:
         """What the errors are off by, apart from the regressors' leverage.
@@ -208,7 +216,7 @@ class Robust(Covariance):
         return float(np.sqrt(1 + 1 / self.df(rows - 1))) if self.kind == "HC1" else 1.0
 
     def _hat_of(self, basis: Array) -> Hat:
-        hat = self._adjust(Scores.of_basis(basis, np.ones(basis.shape[1]))).hat
+        hat = self._adjust(Scores.of_basis(basis, np.ones(basis.shape[1])))[1].hat
         return replace(hat, factor=hat.factor * self._unit_factor(basis.shape[1]))
 
     def _joined(self, hats: Sequence[Hat]) -> Hat:
@@ -216,21 +224,30 @@ class Robust(Covariance):
         total = sum(hat.total_units for hat in hats)
         return replace(hats[0], build=partial(side_by_side, hats), total_units=total)
 
-    def _sample_size(self, scores: Sequence[Scores]) -> int:
-        return max(len(s.resid) if isinstance(s.rows, slice) else s.rows[-1] + 1 for s in scores)
+    def _sample_rows(self, scores: Sequence[Scores]) -> int | LazyRows:
+        ends = (rows_of(s.resid) if isinstance(s.rows, slice) else s.rows[-1] + 1 for s in scores)
+        return max(ends, key=int)
 
 
-def _share_of(leverage: Array, left: Array | None, rows: slice) -> Array:
+def _share_of(leverage: Array, left: Array | None) -> Array:
     """The regressors' leverage, as a share of what absorbed effects leave."""
     if left is None:
         return leverage
-    share = leverage / left[rows]
+    share = leverage / left
     return np.where(share > NEARLY_ALL, 1.0, share)
 
 
-def _skewness(errors: Array) -> float:
-    squares = errors * errors
-    return float(ratio(np.mean(squares * errors), squares.mean() ** 1.5))
+def _told_apart(scores: Scores) -> int:
+    """How many rows the degrees of freedom tell apart."""
+    size = len(scores.resid)
+    return size if size * scores.count**2 <= _EXACT_PRODUCTS else _EXACT_ROWS
+
+
+def _seen(basis: Array, leverage: Array, errors: Array, count: int) -> tuple[MostLeverage, Array]:
+    """Of some rows: those of most leverage, and the sums of the errors' squares and cubes."""
+    units, squares = Units(basis.T[:, None], leverage[:, None], np.arange(len(errors))), errors**2
+    most = MostLeverage([units], count, 1 - EXACT_FIT)
+    return most, np.array([squares.sum(), (squares * errors).sum()])
 
 
 def side_by_side(hats: Sequence[Hat]) -> list[Units]:

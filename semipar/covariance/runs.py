@@ -1,7 +1,5 @@
 """Rows that are sorted by cluster: their sums, and each cluster's own hat matrix."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from semipar.arrays import Array
@@ -67,11 +65,3 @@ class Runs:
 
     def _fitted(self, coef: Array) -> Array:
         return np.einsum("ki,ki->i", self._basis, np.repeat(coef, self._sizes, axis=1))
-
-
-def regrouped(nested: Sequence[Sequence[Units]]) -> list[Units]:
-    """Units from many parts of the data, in as few groups as their shapes allow."""
-    parts = [units for part in nested for units in part]
-    heights = sorted({units.leverage.shape[1] for units in parts})
-    groups = ([units for units in parts if units.leverage.shape[1] == each] for each in heights)
-    return [Units(*map(np.concatenate, zip(*group, strict=True))) for group in groups]

@@ -9,6 +9,7 @@ from semipar.arrays import Array, numbered
 from semipar.covariance.clustered import Clustered
 from semipar.covariance.equations import Scores
 from semipar.covariance.robust import Adjusted
+from semipar.distribution import Distribution
 from semipar.errors import IdentificationError
 
 #: The kernel's default width over the root of the periods (Lazarus, Lewis, Stock and Watson 2018).
@@ -63,9 +64,9 @@ class Serial(Clustered):
         blocks = (self.times - self.times[0]) // (self.lags + 1)
         return numbered(blocks.astype(np.intp))[0][self.clusters]
 
-    def effective_rows(self, values: Array) -> float:
+    def effective_rows(self, values: Array, distribution: Distribution) -> float:
         """As if the blocks were clusters."""
-        return self._blocks.effective_rows(values)
+        return self._blocks.effective_rows(values, distribution)
 
     def inflation(self, column: Array, resid: Array) -> float:
         """The larger of the periods' and the blocks'."""
@@ -112,6 +113,6 @@ class Serial(Clustered):
         bias = (self._neighbours - 1) / (self.count - 1) * bool(self.power)
         return (running[:, stops] - running[:, starts]) * np.sqrt(shares / (1 - bias))
 
-    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Adjusted, Array]:
-        adjusted, sums = super()._adjust_and_sum(scores, True)
-        return adjusted._replace(hat=replace(adjusted.hat, overlap=self._overlap)), sums
+    def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Array, Adjusted, Array]:
+        errors, adjusted, sums = super()._adjust_and_sum(scores, True)
+        return errors, adjusted._replace(hat=replace(adjusted.hat, overlap=self._overlap)), sums

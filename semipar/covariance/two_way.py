@@ -11,6 +11,7 @@ from semipar.covariance.clustered import Clustered
 from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.covariance.robust import Adjusted, Robust
+from semipar.distribution import Distribution
 from semipar.effects import Effect
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
@@ -30,7 +31,7 @@ class TwoWay(Clustered):
     def of(cls, first: Clustered, second: Clustered) -> Clustered:
         """The covariance of both; that of the coarser, if the other's clusters lie within it."""
         few, many = sorted((first, second), key=lambda each: (each.count, each.name))
-        if few.contains(many.clusters):
+        if few.contains(many.clusters, many.numbered):
             return replace(few, name=f"{few.name}, in which {many.name} is nested")
         return cls(few.kind, few.clusters, few.name, other=many)
 
@@ -56,9 +57,9 @@ class TwoWay(Clustered):
         """Whether an effect's levels lie within the clusters of either kind."""
         return any(way.nests(effect) for way in self._ways[:2])
 
-    def effective_rows(self, values: Array) -> float:
+    def effective_rows(self, values: Array, distribution: Distribution) -> float:
         """The fewer that either kind of cluster leaves."""
-        return min(way.effective_rows(values) for way in self._ways[:2])
+        return min(way.effective_rows(values, distribution) for way in self._ways[:2])
 
     def affords(self, matrix: Array) -> bool:
         """Whether both kinds of cluster do."""
@@ -95,9 +96,7 @@ class TwoWay(Clustered):
         for each, own, other, stop in zip(scores, few, many, starts[1:], strict=True):
             start = stop - each.count
             exact = orthonormal_rows(np.hstack([own.exact_fits, other.exact_fits]).T).T
-            adjusted.append(
-                Adjusted(own.errors, exact, own.hat, own.approximate or other.approximate)
-            )
+            adjusted.append(Adjusted(exact, own.hat, own.approximate or other.approximate))
             # Dummies can have negative variances, whose repair must not disturb the others.
             exact = exact[:, row_norms(exact[: each.count - each.joined].T) ** 2 > 0.5]
             for root in roots:

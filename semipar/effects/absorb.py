@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from semipar.arrays import Array, Block, chunks, root_of
+from semipar.arrays import ALL_ROWS, Array, Block, chunks, root_of
 from semipar.effects.dummies import CONSTANT, Dummies, Effect, effects_at
 from semipar.effects.schur import Schur
-from semipar.passes import is_one_part
+from semipar.partitions.lazy import on_part
+from semipar.passes import is_one_part, look_up, over_parts, together
 from semipar.threads import in_threads
 
 #: Rounding leaves errors in proportion to a column's size, so this share of its squares counts as
@@ -52,13 +54,13 @@ class Projection:
         coef = [table @ weights[:, None] for table in self.coef]
         return Projection(self.dummies, coef, self.means[None] @ weights, np.full(1, np.nan))
 
-    def fitted(self, rows: slice | Array = slice(None)) -> Array:
+    def fitted(self, rows: slice | Array = ALL_ROWS) -> Array:
         """The fitted values less the means: rows by columns."""
         total = None
         for dummies, table in zip(self.dummies, self.coef, strict=True):
-            part = table.take(dummies.codes[rows], axis=0)
+            part = look_up(table, dummies.codes[rows])
             if dummies.values is not None:
-                part *= dummies.values[rows, None]
+                part *= dummies.values[rows][:, None]
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
@@ -75,9 +77,8 @@ class FixedEffects:
         for effect in effects:
             by_factor[effect.factor].append(effect)
         if constant and all(effect.slope is not None for effect in effects):
-            by_factor[CONSTANT].append(
-                Effect(CONSTANT, CONSTANT, np.zeros(self.size, dtype=np.intp), 1)
-            )
+            zeros = np.zeros_like(effects[0].codes)
+            by_factor[CONSTANT].append(Effect(CONSTANT, CONSTANT, zeros, 1))
         factors = sorted(by_factor.values(), key=lambda own: -len(own) * own[0].count)
         self.first, *others = (Dummies.of_factor(own, weights) for own in factors)
         self.rest = [dummies for own in others for dummies in own]
@@ -108,12 +109,13 @@ class FixedEffects:
 
     def project(self, blocks: Sequence[Block]) -> Projection:
         """Regress each column of some blocks on the effects."""
-        sums, squares = self._sums(blocks)
-        total = self.size if self.weights is None else self.weights.sum()
+        codes = self.effects[0].codes
+        of_blocks = partial(over_parts, partial(self._sums, blocks), codes)
+        (found, squares), (total, *ones) = together(codes, [of_blocks, self._sums_of_ones])
+        sums = [*found]
         levels = (own for own, d in zip(sums, self.dummies, strict=True) if d.values is None)
         means = next(levels, np.zeros((1, len(squares)))).sum(axis=0) / total
         lengths = np.sqrt((squares - total * means**2).clip(0) + _LEAST_SPREAD * squares)
-        ones = [d.squares if d.values is None else d.sums(None) for d in self.dummies]
         explained, levels_in_all = np.empty(len(means)), sum(map(len, sums))
         for some in chunks(len(means), max(_AT_ONCE // levels_in_all, 1)):
             parts = zip(self.dummies, sums, ones, strict=True)
@@ -132,13 +134,15 @@ class FixedEffects:
         """The same for variables that are held as rows, times the root of the weights."""
         if not rows.size:
             return rows
-        root = root_of(self.weights, self.size)
-        return self.within((np.atleast_2d(rows) / root).T).T.reshape(rows.shape) * root
+        if rows.ndim == 1:
+            return self.residualise(rows[:, None].T)[0]
+        root = 1.0 if self.weights is None else np.sqrt(self.weights)
+        return self.within((rows / root).T).T * root
 
     def span(self, wanted: Sequence[Dummies]) -> Array:
         """Orthonormal rows for what the other effects leave of some effects' columns."""
         if (key := tuple(wanted)) not in self._spans:
-            rows = np.vstack([np.eye(d.count)[:, d.codes] * d.entries() for d in wanted])
+            rows = np.vstack([look_up(np.eye(d.count), d.codes).T * d.entries() for d in wanted])
             if others := [dummies.effect for dummies in self.dummies if dummies not in wanted]:
                 rows = FixedEffects(others, self.weights, constant=False).residualise(rows)
             values, vectors = np.linalg.eigh(rows @ rows.T)
@@ -166,35 +170,46 @@ class FixedEffects:
 
         Arbitrary coefficients, and those recovered from their fit, differ on just such rows.
         """
-        given, recovered = self._probe
+        given, recovered = self.probe
         return np.abs(effects_at(new, given) - effects_at(new, recovered)) > _RECOVERED
 
     @cached_property
-    def _probe(self) -> tuple[dict[str, Array], dict[str, Array]]:
+    def probe(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Both sets of coefficients."""
         generator, given = np.random.default_rng(0), {}
         for effect in self.effects:
             size = 1.0 if effect.slope is None else np.abs(effect.slope).max() or 1.0
             given[effect.name] = generator.standard_normal(effect.count) / size
-        return given, self.coefficients(np.asarray(effects_at(self.effects, given)))
+        values: Any = effects_at(self.effects, given)
+        return given, self.coefficients(values)
 
-    def _sums(self, blocks: Sequence[Block]) -> tuple[list[Array], Array]:
+    def _sums_of_ones(self) -> list[Any]:
+        """The total weight, and then the inner products of a constant with each effect."""
+        total = partial(int, self.size) if self.weights is None else self.weights.sum
+        return together(self.effects[0].codes, [total, *(d.totals for d in self.dummies)])
+
+    def _sums(self, blocks: Sequence[Block], rows: Any) -> tuple[tuple[Array, ...], Array]:
         """The inner products with each effect's columns, and the blocks' own sums of squares."""
+        effects, (blocks, weights) = (
+            [d.on(rows) for d in self.dummies],
+            on_part(([*blocks], self.weights), rows),
+        )
+        size = len(effects[0].codes)
 
-        def of_part(part: Block) -> tuple[list[Array], Array]:
+        def of_part(part: Block) -> tuple[tuple[Array, ...], Array]:
             if not isinstance(part, np.ndarray):  # Splines are at most one.
-                sums = [dummies.sparse_sums(part) for dummies in self.dummies]
-                return sums, root_of(self.weights, self.size) ** 2 @ abs(part)
-            weighted = part if self.weights is None else part * self.weights
-            squares = np.einsum("i,i->", weighted, part)
-            return [dummies.sums(part)[:, None] for dummies in self.dummies], squares[None]
+                sums = tuple(dummies.sparse_sums(part) for dummies in effects)
+                return sums, root_of(weights, size) ** 2 @ abs(part)
+            squares = np.einsum("i,i->", part if weights is None else part * weights, part)
+            return tuple(dummies.sums(part)[:, None] for dummies in effects), squares[None]
 
         parts = [p for b in blocks for p in (b.T if isinstance(b, np.ndarray) else [b])]
-        found = [*map(of_part, parts)] if is_one_part(self.size, 1) else in_threads(of_part, parts)
+        found = [*map(of_part, parts)] if is_one_part(size, 1) else in_threads(of_part, parts)
         if len(found) == 1:
             return found[0]
         count = sum(block.shape[1] for block in blocks)
         sums = zip(*(own for own, _ in found), strict=True)
         return (
-            [np.concatenate(own, axis=1, out=np.empty((len(own[0]), count))) for own in sums],
+            tuple(np.concatenate(own, axis=1, out=np.empty((len(own[0]), count))) for own in sums),
             np.concatenate([squares for _, squares in found]),
         )

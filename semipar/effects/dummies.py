@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from semipar.arrays import Array, Block, chunks, ratio
+from semipar.partitions.lazy import on_part, over_rows
+from semipar.passes import look_up
 
 #: The name of the intercept that comes with slopes alone.
 CONSTANT = ""
@@ -39,7 +42,9 @@ class Effect:
 
 def effects_at(effects: Sequence[Effect], coef: Mapping[str, Array]) -> Array | float:
     """The sum of some effects in each row, given their coefficients by name."""
-    parts = (coef[e.name][e.codes] * (1.0 if e.slope is None else e.slope) for e in effects)
+    parts = (
+        look_up(coef[e.name], e.codes) * (1.0 if e.slope is None else e.slope) for e in effects
+    )
     return sum(parts, coef[CONSTANT][0] if CONSTANT in coef else 0.0)
 
 
@@ -70,13 +75,17 @@ class Dummies:
             for other in found * 2:  # The second pass removes the first one's rounding.
                 assert own.values is not None
                 multiples = other.sums(own.values) * other.scale**2
-                left = own.values - other.times(multiples[effect.codes])
+                left = own.values - other.times(look_up(multiples, effect.codes))
                 own = cls(effect, left, weights, (*own.earlier, (other, multiples)))
             if found and own.values is not None:
                 varies = own.squares > _NO_SPREAD * raw.squares
-                own = replace(own, values=own.values * varies[effect.codes])
+                own = replace(own, values=own.values * look_up(varies, effect.codes))
             found.append(own)
         return found
+
+    def on(self, part: Any) -> Dummies:
+        """The columns on one part of a pass."""
+        return Dummies(self.effect.on(part), *on_part((self.values, self.weights), part))
 
     @property
     def codes(self) -> Array:
@@ -103,11 +112,14 @@ class Dummies:
         """The number of columns that are not empty."""
         return int(np.count_nonzero(self.scale))
 
-    def entries(self, rows: slice | Array = slice(None)) -> Array:
+    def totals(self) -> Array:
+        """Each column's weighted sum."""
+        return self.squares if self.values is None else self.sums(None)
+
+    def entries(self) -> Array:
         """Each row's entry in its level's weighted column of length one."""
-        entries = self.scale[self.codes[rows]]
-        entries = entries if self.values is None else entries * self.values[rows]
-        return entries if self.weights is None else entries * np.sqrt(self.weights[rows])
+        entries = self.times(look_up(self.scale, self.codes))
+        return entries if self.weights is None else entries * np.sqrt(self.weights)
 
     def times(self, values: Array) -> Array:
         """Values for the rows, times the rows' entries."""
@@ -115,7 +127,8 @@ class Dummies:
 
     def sums(self, column: Array | None) -> Array:
         """The weighted inner products with a column; ``None`` stands for ones."""
-        return np.bincount(self.codes, self._weighted(column), self.count).astype(float, copy=False)
+        found = over_rows(np.bincount, self.codes, self._weighted(column), self.count)
+        return found.astype(float, copy=False)
 
     def sparse_sums(self, block: sparse.csr_array) -> Array:
         """The same for the columns of a sparse matrix: levels by columns."""
@@ -130,10 +143,11 @@ class Dummies:
         """The inner products of these columns with others, all of length one."""
         products, shape = self._weighted(other.values), (self.count, other.count)
         if self.count * other.count <= _CELLS_PER_ROW * len(self.codes):
-            cells = np.bincount(self.codes * other.count + other.codes, products, np.prod(shape))
+            pairs = self.codes * other.count + other.codes
+            cells = over_rows(np.bincount, pairs, products, np.prod(shape))
             return cells.reshape(shape) * self.scale[:, None] * other.scale
-        products = np.ones(len(self.codes)) if products is None else products
-        found = sparse.csr_array((products, (self.codes, other.codes)), shape)
+        products = np.ones_like(self.codes, float) if products is None else products
+        found = over_rows(sparse.csr_array, (products, (self.codes, other.codes)), shape)
         found.data *= np.repeat(self.scale, np.diff(found.indptr)) * other.scale[found.indices]
         return found
 

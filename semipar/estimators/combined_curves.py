@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -15,6 +15,8 @@ from semipar.estimators.penalised_curves import ResmoothedCurve
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve
 from semipar.inference.series_model import SeriesModel
+from semipar.partitions.lazy import by_row
+from semipar.passes import together
 from semipar.smoothers.bases import Basis
 from semipar.terms.layout import LINEAR
 from semipar.terms.smooth import SeriesTerm, Smooth
@@ -35,17 +37,18 @@ class Overlap(Smooth):
     def of(cls, smooths: Sequence[Varying]) -> Overlap:
         """That of some levels' curves."""
         first, title = smooths[0], " - ".join(str(smooth.level) for smooth in smooths)
-        rows = np.sort(np.concatenate([smooth.rows for smooth in smooths]))
-        rows = rows[np.all([smooth.covers(first.whole[rows]) for smooth in smooths], axis=0)]
-        if len(np.unique(first.whole[rows], axis=0)) < 2:
+        rows = np.flatnonzero(reduce(np.logical_or, (smooth.factor for smooth in smooths)))
+        covered = (by_row(smooth.covers, first.whole[rows]) for smooth in smooths)
+        rows, label = rows[reduce(np.logical_and, covered)], f"s({first.name}):{first.by}[{title}]"
+        found = cls(
+            first.variables, first.whole[rows], period=first.period, title=label, positions=rows
+        )
+        if found.distinct < 2:
             raise IdentificationError(
                 f"The levels {title.replace(' - ', ' and ')} have no range of {shown(first.name)} "
                 "in common, so their curves cannot be compared."
             )
-        title = f"s({first.name}):{first.by}[{title}]"
-        return cls(
-            first.variables, first.whole[rows], period=first.period, title=title, positions=rows
-        )
+        return found
 
     @property
     def label(self) -> str:
@@ -125,7 +128,12 @@ class Combination:
         )
         columns = matrix[:, layout.support[self._carriers]]
         for smooth, sign in zip(self.smooths, self.signs.values(), strict=True):
-            own = 1.0 if smooth.level is None else columns[smooth.rows[0]] - columns.mean(axis=0)
+            own: Array | float = 1.0
+            if smooth.level is not None:  # These columns are constant within a level.
+                highest, mean = together(
+                    columns, [partial(columns[smooth.rows].max, 0), partial(columns.mean, 0)]
+                )
+                own = highest - mean
             level[layout.blocks[LINEAR].start + self._carriers] += sign * own * self.has_level
         return np.vstack(
             [level, *(sign * unit[layout.blocks[key]] for key, sign in self.signs.items())]
@@ -159,6 +167,7 @@ def equal_shapes(fit: Fit, keys: Sequence[str]) -> Test:
     gaps = [Combination(fit, {key: 1.0, base: -1.0}) for key in keys if key != base]
     if len(gaps) == 1:
         return gaps[0].fitted.series.test("constant")
+    together(fit.resid, (partial(getattr, gap, "fitted") for gap in gaps))
     model = gaps[0]._model
     joint = (
         model.resmoothing.unpenalised if model.resmoothing else model.estimates

@@ -8,17 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import numpy as np
-
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators import separation
 from semipar.estimators.family_lasso import given_level
-from semipar.estimators.family_start import first_fit, null_index
+from semipar.estimators.family_start import first_fit
 from semipar.estimators.fit import Fit
 from semipar.estimators.plm import check_smoother
 from semipar.estimators.screening import screen
 from semipar.estimators.working import converged
+from semipar.partitions.lazy import positions
 from semipar.penalty.rules import Penalty
 from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
@@ -46,20 +45,15 @@ class FamilyFit:
     def deviance(self, index: Array) -> float:
         """Twice the log-likelihood that an index lacks."""
         family, response = self.given.family, self.given.response
-        lacking = family.saturated(response) - family.derivatives(index, response)[0]
-        return float(2 * self.given.all_weights @ lacking)
-
-    @cached_property
-    def null_deviance(self) -> float:
-        """That of a constant beside any offset."""
-        return self.deviance(null_index(self.given))
+        lacking = family.saturated(response) - family.loglik(index, response)
+        return float(2 * (self.given.all_weights @ lacking))
 
 
 def fit_family(
     sample: Sample, linear_fit: Callable[..., Fit], smoother: Smoother, penalty: Penalty
 ) -> FamilyFit:
     """Fit by maximum likelihood; ``linear_fit`` takes a sample and a penalty."""
-    series, rows, separating = _checked(sample, smoother), np.arange(sample.size), []
+    series, rows, separating = _checked(sample, smoother), positions(sample.response), []
     stretches: list[tuple[str, float, float]] = []
     while True:
         found = separation.in_effects(sample)

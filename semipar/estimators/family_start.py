@@ -68,9 +68,8 @@ def first_fit(sample: Sample, series: Series, penalty: Penalty) -> Start:
 def null_index(sample: Sample) -> Array:
     """That of a constant beside any offset."""
     if sample.offset is None:
-        return np.full(
-            sample.size, sample.family.link(weighted_mean(sample.response, sample.weights))
-        )
+        level = sample.family.link(weighted_mean(sample.response, sample.weights))
+        return np.full_like(sample.response, level)
     sample = replace(sample, effects=None)
     return _maximum(sample, SeriesRegression(_starting(sample), Layout({}, NO_POSITIONS)), True)[0]
 
@@ -121,7 +120,8 @@ def _maximum(
         layout.intercept,
         sample.effects,
     )
-    start = sample.with_offset(first.sample.response - first.resid)
+    start = sample.with_offset(first.regression.fitted)
     index, rows, direction = problem.maximum(start, exact)
-    found = Separation(rows, separation.culprits(sample, layout, direction)) if rows.any() else None
-    return index, found
+    return index, None if rows is None else Separation(
+        rows, separation.culprits(sample, layout, direction)
+    )

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import Array, row_norms, weighted_mean
 from semipar.covariance.estimates import Estimates
 from semipar.effects import CONSTANT, effects_at
 from semipar.inference.curves import SeriesCurve
@@ -15,7 +15,7 @@ from semipar.inference.fitted_curve import CurveEstimate, FittedCurve, estimate_
 from semipar.inference.series_model import SeriesModel
 from semipar.penalty.rules import LassoFit
 from semipar.sample import Sample
-from semipar.solvers.least_squares import LastBlock
+from semipar.solvers.least_squares import LastBlock, Regression
 from semipar.terms.layout import LINEAR, Inputs, Layout
 from semipar.terms.linear import INTERCEPT
 
@@ -75,6 +75,9 @@ class Predictor:
 
     def __call__(self, inputs: Inputs) -> Array:
         """The regression function at some rows."""
+        return inputs.each_row(self._values)
+
+    def _values(self, inputs: Inputs) -> Array:
         total = self.level + self.linear_part(inputs.matrix)
         for key, curve in self.curves.items():
             if (factor := inputs.multipliers.get(key)) is None:
@@ -111,6 +114,18 @@ class Penalised:
     refits: dict[tuple[str, ...], Fit] = field(default_factory=dict, init=False, repr=False)
 
 
+class Squares(NamedTuple):
+    """The weighted sums of squares of the residuals, and of the outcome about any constant."""
+
+    residual: float
+    total: float
+
+    @classmethod
+    def of(cls, regression: Regression, residual: float) -> Squares:
+        """With the outcome's from its regression."""
+        return cls(residual, regression.total_squares + regression.squares_absorbed)
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """One fitted equation."""
@@ -129,6 +144,7 @@ class Fit:
     penalised: Penalised | None = None
     #: What is known of all the linear columns and the outcome, if the fit needed it.
     linear_block: LastBlock | None = None
+    known_squares: Squares | None = None
 
     @classmethod
     def of_series(
@@ -138,6 +154,7 @@ class Fit:
         resid: Array,
         smoother: str,
         given: Mapping[str, SeriesCurve] | None = None,
+        squares: Squares | None = None,
     ) -> Fit:
         """The fit of a series model, from its residuals before any shape, and any curves made."""
         layout, coef = model.layout, model.estimates.coef
@@ -150,13 +167,33 @@ class Fit:
         estimates = {key: curve.estimate for key, curve in curves.items()}
         predictor = Predictor(float(level), estimates, layout.support, coef[layout.blocks[LINEAR]])
         if any(smooth.shape for smooth in sample.smooths.values()):
-            resid = sample.response - predictor(sample.inputs)
+            resid, squares = sample.response - predictor(sample.inputs), None
             resid = sample.within(resid * sample.root_weights) / sample.root_weights
         has_level = layout.intercept and not sample.smooths and not sample.effects
         names = (INTERCEPT,) * has_level + sample.linear.names
         coefficients = JointCoefficients.of(sample, layout.support, model.estimates)
         coefficients = replace(coefficients, layout=layout)
-        return cls(sample, predictor, resid, model, names, coefficients, curves, smoother)
+        return cls(
+            sample,
+            predictor,
+            resid,
+            model,
+            names,
+            coefficients,
+            curves,
+            smoother,
+            known_squares=squares,
+        )
+
+    @cached_property
+    def squares(self) -> Squares:
+        """Those of the predictor."""
+        if self.known_squares:
+            return self.known_squares
+        sample = self.sample
+        level = weighted_mean(sample.response, sample.weights) * sample.linear.intercept
+        parts = self.resid, sample.response - level
+        return Squares(*(float(np.sum((part * sample.root_weights) ** 2)) for part in parts))
 
     @property
     def lasso(self) -> LassoFit | None:

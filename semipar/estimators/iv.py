@@ -14,6 +14,7 @@ from semipar.estimators.iv_diagnostics import IVDiagnostics, endogeneity, overid
 from semipar.estimators.plm import check_smoother
 from semipar.estimators.refit import refit
 from semipar.estimators.screening import (
+    check_in_memory,
     full_regression,
     functions_of,
     screen,
@@ -27,6 +28,7 @@ from semipar.penalty.rules import Penalty
 from semipar.sample import Instruments, Sample
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.series import Series
+from semipar.solvers.least_squares import Regression
 from semipar.solvers.two_stage import TwoStage, UnderidentifiedError
 from semipar.terms.layout import Layout
 from semipar.terms.linear import Regressors
@@ -104,9 +106,9 @@ class IVFit:
         variables, start = [], 0
         for term in regression.layout.curves.values():
             if term.smooth.endogenous:  # The combinations of its functions that give a line.
-                index, values = term.smooth.index, term.basis.dense(term.smooth.index)
-                found = np.linalg.lstsq(values - values.mean(0), index - index.mean(0), rcond=None)[
-                    0
+                index = term.smooth.index
+                found = Regression([term.basis.columns(index)], index).on_first(1 + term.size)[1][
+                    1:
                 ]
                 variables.append(
                     np.pad(found.T, ((0, 0), (start, len(slopes) + 1 - start - term.size)))
@@ -153,6 +155,8 @@ def fit_iv(
     given = replace(sample, instruments=Instruments(instruments))
 
     choice = Choice.needed(sample, curves, instruments, penalty)
+    if any(choice):
+        check_in_memory(sample)
     if choice.controls:
         first = {key: smooth.expanded(series) for key, smooth in sample.smooths.items()}
         sample = screen_wide(sample, first)

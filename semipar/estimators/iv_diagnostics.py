@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import ALL_ROWS, Array, row_norms
 from semipar.covariance import Covariance
-from semipar.covariance.equations import ALL_ROWS, EstimatingEquations, Scores
+from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Test
 from semipar.inference.weak_instruments import Strength
-from semipar.solvers.least_squares import orthonormal_stack
+from semipar.solvers.least_squares import COLLINEAR, orthonormal_stack
 from semipar.solvers.two_stage import TwoStage
 
 
@@ -76,16 +76,27 @@ def endogeneity(fit: TwoStage, covariance: Covariance) -> Test:
         return Test.unavailable(0)
     along, loadings = added @ fit.unexplained[-1], added @ errors.T
     slopes = np.linalg.lstsq(fits / lengths, fit.explained[:, -1], rcond=None)[0] / lengths
-    resid = (fit.explained[:, -1] - fits @ slopes) @ fit.reduced.basis[fit.excluded]
-    resid += fit.unexplained[-1] - along @ added
+    # The same combinations of the residuals themselves, and what all the regressors leave.
+    mixes = np.pad(
+        np.linalg.lstsq(errors.T / lengths, added.T, rcond=COLLINEAR / 10)[0].T / lengths,
+        ((0, 0), (0, 1)),
+    )
+    left, on_basis = np.eye(count + 1)[-1] - along @ mixes, np.zeros(fit.excluded.stop)
+    on_basis[fit.excluded] = fit.explained[:, -1] - fits @ slopes
+    squares = on_basis @ on_basis + row_norms(left @ fit.unexplained) ** 2
     bread = np.hstack([np.zeros((len(added), scores.count)), np.eye(len(added))])
     start = fit.excluded.start - bool(fit.effects)
     bread[:, start : start + count] = -loadings @ fit.to_slopes
-    basis_on = partial(_stacked, scores, added)
-    scores = replace(scores, basis_on=basis_on, resid=resid, count=scores.count + len(added))
+    scores = replace(
+        scores,
+        basis_on=partial(_stacked, scores, [*map(fit.reduced.vector, mixes)]),
+        resid=fit.reduced.vector(left, on_basis),
+        count=scores.count + len(added),
+        squares=squares,
+    )
     found = EstimatingEquations(along - loadings @ slopes, bread, (scores,), covariance).estimates()
     return found.test(exact=False) if covariance.kind == "HC2" else found.wald()
 
 
-def _stacked(scores: Scores, added: Array, rows: slice | Array = ALL_ROWS) -> Array:
-    return np.vstack([scores.basis_on(rows), added[:, rows]])
+def _stacked(scores: Scores, added: list[Array], rows: slice | Array = ALL_ROWS) -> Array:
+    return np.vstack([scores.basis_on(rows), *(each[rows] for each in added)])

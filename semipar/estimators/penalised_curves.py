@@ -7,7 +7,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from semipar.arrays import Array, row_norms
-from semipar.estimators.fit import Fit
+from semipar.estimators.fit import Fit, Squares
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve
 from semipar.inference.presmooth import MOST_ADAPTIVE, roughness_of, whitening
@@ -130,8 +130,12 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
         replace(errors, root=np.column_stack([errors.root, shift])),
         Resmoothing(joint, replace(errors, root=np.hstack([errors.root, *spreads])), shift),
     )
-    resid = regression.regression.resid_at(coef[: layout.size]) / sample.root_weights
-    penalised = Fit.of_series(sample, model, resid, fit.smoother, curves)
+    solved, coef = regression.regression, coef[: layout.size]
+    resid, squares = (
+        sample.unweighted(solved.resid_at(coef)),
+        Squares.of(solved, solved.squares_at(coef)),
+    )
+    penalised = Fit.of_series(sample, model, resid, fit.smoother, curves, squares)
     fitted = {
         key: ResmoothedCurve(
             penalised.curves[key].estimate,

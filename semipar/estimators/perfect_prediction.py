@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semipar.arrays import Array
-from semipar.covariance.equations import ALL_ROWS
+from semipar.arrays import ALL_ROWS, Array
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.screening import screen
 from semipar.sample import Sample

@@ -133,7 +133,7 @@ class Probit:
             ratio(weights * slope, root),
             len(turn),
             likelihood=True,
-            model_sd=np.ones(len(root)),
+            model_sd=1.0,
             rows=rows,
         )
         bread, covariance = self.to_coef @ turn.T, self.sample.covariance

@@ -7,7 +7,7 @@ import numpy as np
 
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.errors import IdentificationError, shown
-from semipar.estimators.fit import Fit, JointCoefficients, Predictor
+from semipar.estimators.fit import Fit, JointCoefficients, Predictor, Squares
 from semipar.estimators.penalised_curves import resmoothed
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.screening import check_residuals
@@ -88,7 +88,8 @@ def _presmoothed_and_resmoothed(
 
 def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:
     model = regression.model(regression.equations(step.carried_into(regression) if step else None))
-    return Fit.of_series(regression.sample, model, regression.resid, smoother.name)
+    squares = Squares.of(regression.regression, regression.regression.residual_squares)
+    return Fit.of_series(regression.sample, model, regression.resid, smoother.name, None, squares)
 
 
 def _is_biased(fit: Fit, rich: Fit) -> bool:

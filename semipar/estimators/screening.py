@@ -6,11 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array, ratio
-from semipar.errors import DataError, IdentificationError, listing, shown
+from semipar.arrays import ALL_ROWS, NO_POSITIONS, Array, ratio
+from semipar.distribution import Distribution, range_at
+from semipar.errors import DataError, IdentificationError, listing, needs_memory, shown
 from semipar.estimators.absorption import ABSORBED, without_absorbed, without_absorbed_curves
 from semipar.inference.series_model import SeriesRegression
 from semipar.memory import MANY_COPIES, check_memory
+from semipar.passes import glance, is_lazy
 from semipar.sample import Sample
 from semipar.smoothers.bases import thinned
 from semipar.solvers.least_squares import NEGLIGIBLE, CollinearError
@@ -30,6 +32,8 @@ _GLANCE = 100
 _MOST_TURNS = 25
 #: Above this many curves, only monotone relations between their variables are looked for.
 _PAIRWISE_CURVES = 60
+#: On partitions, a column's course is followed over so many values of an index.
+_FOLLOWED = 8192
 
 
 def screen(sample: Sample) -> Sample:
@@ -40,8 +44,8 @@ def screen(sample: Sample) -> Sample:
             "rows, so there is nothing to explain."
         )
     constant = _constant(sample.linear.matrix)
-    if not sample.linear.intercept:
-        constant &= ~sample.linear.matrix[0].astype(bool)
+    if constant.any() and not sample.linear.intercept:
+        constant &= sample.linear.matrix.mean(axis=0) == 0
     empty = np.flatnonzero(constant).tolist()
     relations = {
         at: 1.0 * (np.arange(len(constant)) == at)
@@ -79,20 +83,20 @@ def _absorbed_by(smooth: Smooth) -> str:
     return f"is a function of {smooth.name}, so {smooth.label} absorbs it"
 
 
-def functions_of(index: Array, columns: Array) -> Array:
-    """The columns that are functions of an index.
+def functions_of(index: Array, columns: Array, among: Array | None = None) -> Array:
+    """The columns, of all or of some, that are functions of an index.
 
     Such a column is constant where the index ties, and turns far more rarely along the index
     than chance would have it.
     """
-    suspects = np.arange(columns.shape[1])
+    suspects = np.arange(columns.shape[1]) if among is None else among
     # A function is one on any part of the rows too, and a glance clears most columns.
     for size in (_GLANCE, 100 * _GLANCE)[: 1 + (len(index) > 200 * _GLANCE)]:
-        glance = thinned(np.arange(len(index)), size)
-        steady, turns, _ = _course(index[glance], columns[np.ix_(glance, suspects)])
-        suspects = suspects[steady & (turns <= _MOST_TURNS)]
-    found = []
-    for part in np.array_split(suspects, 1 + len(suspects) * len(index) // 2**22):
+        if len(suspects) and len(some := index[rows := glance(index, size)]):
+            steady, turns, _ = _course(some, columns[rows][:, suspects])
+            suspects = suspects[steady & (turns <= _MOST_TURNS)]
+    found, held = [], _FOLLOWED if is_lazy(index) else len(index)
+    for part in np.array_split(suspects, 1 + len(suspects) * held // 2**22):
         if part.size:
             steady, turns, unusual = _course(index, columns[:, part])
             found += part[steady & (turns <= _MOST_TURNS) & (8 * (turns + 1) <= unusual)].tolist()
@@ -101,6 +105,9 @@ def functions_of(index: Array, columns: Array) -> Array:
 
 def _course(index: Array, columns: Array) -> tuple[Array, Array, Array]:
     """Whether each column is steady in ties, and how often it turns and is off its mode."""
+    if is_lazy(index):  # Two rows stand for those at one value: their least and their greatest.
+        values = thinned(Distribution.of(index).lows, _FOLLOWED)
+        index, columns = np.tile(values, 2), np.vstack(range_at(values, index, columns))
     order = np.argsort(index)
     ordered, new = columns[order], np.diff(index[order]) > 0
     steps = np.diff(ordered, axis=0)
@@ -118,12 +125,12 @@ def _course(index: Array, columns: Array) -> tuple[Array, Array, Array]:
 
 
 def _constant(columns: Array) -> Array:
-    """Columns whose first rows differ need no second look."""
+    """Columns that differ at a glance need no second look."""
     constant = np.ones(columns.shape[1], dtype=bool)
-    for rows in (slice(_GLANCE), slice(None)):
-        part = columns[rows][:, constant]
-        spread = np.ptp(part, axis=0) <= _ROUNDING * np.abs(part).max(axis=0) + 1e-140
-        constant[constant] = spread
+    for rows in (glance(columns, _GLANCE), glance(columns), ALL_ROWS):
+        if constant.any() and len(part := columns[rows][:, constant]):
+            low, high = part.min(axis=0), part.max(axis=0)
+            constant[constant] = high - low <= _ROUNDING * np.maximum(high, -low) + 1e-140
     return constant
 
 
@@ -134,14 +141,12 @@ def _screen_curves(sample: Sample) -> Sample:
     plain = [smooth for smooth in smooths if smooth.multiplier is None]
     single = [smooth for smooth in plain if smooth.index.shape[1] == 1]
     for smooth in smooths:
-        count = len(np.unique(smooth.index[:_GLANCE], axis=0))
-        count = count if count >= _LEAST_VALUES else len(np.unique(smooth.index, axis=0))
-        if count < _LEAST_VALUES:
+        if (count := smooth.distinct) < _LEAST_VALUES:
             reasons[smooth.key] = (
                 f"has too few distinct values ({count}) for a curve, which needs "
                 f"{_LEAST_VALUES}; enter the variable linearly or with C() instead"
             )
-        elif (constant := _constant(smooth.index)).any():
+        elif (constant := _constant(np.array(smooth.ends))).any():
             reasons[smooth.key] = (
                 f"has a variable that is constant, {smooth.variables[constant.argmax()]}"
             )
@@ -152,7 +157,7 @@ def _screen_curves(sample: Sample) -> Sample:
                 f"{smooth.label}. Keep {surface.label}, and remove the curves in its variables."
             )
     single = sorted((s for s in single if s.key not in reasons), key=lambda s: not s.typed)
-    if len(single) > _PAIRWISE_CURVES:
+    if len(single) > _PAIRWISE_CURVES and not is_lazy(sample.response):
         for smooth in single:
             ranks = np.unique(smooth.index, return_inverse=True)[1].ravel()
             first = by_ranks.setdefault(
@@ -162,12 +167,12 @@ def _screen_curves(sample: Sample) -> Sample:
                 reasons[smooth.key] = _absorbed_by(first)
     elif len(single) > 1:
         columns = np.hstack([smooth.index for smooth in single])
-        for smooth in single:
+        for own, smooth in enumerate(single):
+            others = np.delete(np.arange(len(single)), own)
             for at in (
-                functions_of(smooth.index[:, 0], columns) if smooth.key not in reasons else ()
+                () if smooth.key in reasons else functions_of(smooth.index[:, 0], columns, others)
             ):
-                if single[at] is not smooth:
-                    reasons.setdefault(single[at].key, _absorbed_by(smooth))
+                reasons.setdefault(single[at].key, _absorbed_by(smooth))
     return sample.leave_out_curves(reasons) if reasons else sample
 
 
@@ -231,10 +236,8 @@ def _needs_effects(sample: Sample, layout: Layout, weights: Array) -> bool:
     """Whether a combination of columns of length one is constant only within fixed effects."""
     if sample.effects is None:
         return False
-    glance = slice(None, None, sample.size // (100 * _GLANCE) + 1)
-    return bool(
-        np.ptp(layout.rows(sample.inputs[glance]) @ weights) * sample.size**0.5 > 10 * NEGLIGIBLE
-    )
+    values = layout.rows(sample.inputs[glance(sample.response)]) @ weights
+    return bool(len(values) and np.ptp(values) * sample.size**0.5 > 10 * NEGLIGIBLE)
 
 
 def _least_wanted(linear: Regressors, columns: Array) -> int:
@@ -267,6 +270,7 @@ def _least_wanted(linear: Regressors, columns: Array) -> int:
 
 def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
     """Screen for collinearity as far as the rows allow: all terms, else typed ones and copies."""
+    check_in_memory(sample)
     check_memory(sample.size, Layout(curves, np.arange(sample.linear.count)).size, MANY_COPIES)
     sample = without_absorbed(sample)
     curves = {key: curves[key] for key in sample.smooths}
@@ -284,6 +288,16 @@ def screen_wide(sample: Sample, curves: Mapping[str, SeriesTerm]) -> Sample:
             linear.subset(np.flatnonzero(kept)), omitted=left.omitted, aliases=left.aliases
         )
     return replace(sample, linear=_without_copies(linear))
+
+
+def check_in_memory(sample: Sample) -> None:
+    """Refuse to choose terms on partitions."""
+    if is_lazy(sample.response):
+        raise needs_memory(
+            "This model has so many terms for its rows, events or clusters that it would choose "
+            "among them. That",
+            "Use fewer terms, or penalty=None.",
+        )
 
 
 def _without_copies(linear: Regressors) -> Regressors:

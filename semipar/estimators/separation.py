@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from semipar.arrays import Array, as_dense
 from semipar.errors import IdentificationError, listing, shown
 from semipar.estimators.fit import Fit
+from semipar.partitions.lazy import over_rows
+from semipar.passes import look_up, row_wise, together
 from semipar.sample import Sample
 from semipar.terms.layout import LINEAR, Layout
 
@@ -33,10 +35,15 @@ def in_effects(sample: Sample) -> Separation | None:
     """Levels of fixed effects whose outcomes are all at one bound."""
     sides, found = sample.family.sides(sample.response), {}
     for effect in (e for e in sample.inputs.effects if e.slope is None):
-        settled = np.abs(np.bincount(effect.codes, sides)) == np.bincount(effect.codes)
-        if (rows := settled[effect.codes]).any():
-            found[f"fe({effect.name})"] = rows
+        rows, lows, highs = over_rows(_at_bounds, effect.codes, sides, effect.count)
+        if (settled := (np.maximum(lows, highs) == rows) & (rows > 0)).any():
+            found[f"fe({effect.name})"] = look_up(settled, effect.codes)
     return Separation(reduce(np.logical_or, found.values()), list(found)) if found else None
+
+
+def _at_bounds(codes: Array, sides: Array, count: int) -> Array:
+    """For each code: its rows, and those of them at the lower and at the upper bound."""
+    return np.array([np.bincount(codes, own, count) for own in (None, sides < 0, sides > 0)])
 
 
 def one_sided(sample: Sample) -> tuple[Array, Array]:
@@ -115,40 +122,37 @@ def as_separating(sample: Sample, names: Collection[str]) -> Sample:
 
 def in_curves(sample: Sample, fit: Fit) -> Separation | None:
     """A stretch where a penalised curve dives towards a bound, which spoils its level elsewhere."""
-    certain = sample.family.information(fit.index) < _CERTAIN * np.mean(
-        sample.family.information(fit.index)
-    )
-    for key, curve in fit.curves.items() if certain.any() else ():
-        if (
-            curve.estimate.edf > _NO_LINE
-            and (rows := settled_stretch(sample, key)) is not None
-            and np.mean(certain[rows]) > _CERTAIN_SHARE
-        ):
+    keys = [key for key, curve in fit.curves.items() if curve.estimate.edf > _NO_LINE]
+    information = sample.family.information(fit.index)
+    if not keys or information.min() >= (least := _CERTAIN * information.mean()):
+        return None
+    for key, rows in zip(keys, settled_stretches(sample, keys), strict=True):
+        if rows is not None and np.mean(information[rows] < least) > _CERTAIN_SHARE:
             return Separation(rows, [key])
     return None
 
 
-def settled_stretch(sample: Sample, key: str) -> Array | None:
-    """A mask of the rows in a stretch of a curve whose outcomes are at one bound by no accident."""
+def settled_stretches(sample: Sample, keys: Collection[str]) -> list[Array | None]:
+    """For each curve, a mask of any stretch whose outcomes are at one bound by no accident."""
+    return together(sample.response, (partial(_settled_stretch, sample, key) for key in keys))
+
+
+def _settled_stretch(sample: Sample, key: str) -> Array | None:
     smooth = sample.smooths[key]
     if len(smooth.variables) > 1:
         return None
-    values, places, counts = np.unique(smooth.index[:, 0], return_inverse=True, return_counts=True)
-    sides = sample.family.sides(sample.response[smooth.rows])
-    states = np.trunc(np.bincount(places, sides) / counts)
-    starts = np.flatnonzero(np.diff(states, prepend=np.nan))
-    rows, shares = (
-        np.add.reduceat(counts, starts),
-        np.array([1, np.mean(sides > 0), np.mean(sides < 0)]),
-    )
-    surprise = -rows * np.log(shares[states[starts].astype(int)])
+    values, sides = smooth.distributions[0], sample.family.sides(sample.response[smooth.rows])
+    cells = row_wise(values.cells, smooth.index[:, 0])
+    counts, lows, highs = over_rows(_at_bounds, cells, sides, len(values.lows))
+    states = 1 * (highs == counts) - (lows == counts)
+    starts = np.flatnonzero(np.diff(states, prepend=2))
+    shares = np.array([counts.sum(), highs.sum(), lows.sum()]) / counts.sum()
+    surprise = -np.add.reduceat(counts, starts) * np.log(shares[states[starts]])
     if surprise[best := surprise.argmax()] < 2 * _NO_ACCIDENT + np.log(sample.size):
         return None
-    found = np.zeros(sample.size, dtype=bool)
-    found[smooth.rows] = (places >= starts[best]) & (
-        places < np.append(starts, len(values))[best + 1]
-    )
-    return found
+    low, beyond = values.lows[starts[best]], np.append(values.lows[starts], np.inf)[best + 1]
+    found = (smooth.whole[:, 0] >= low) & (smooth.whole[:, 0] < beyond)
+    return found if smooth.multiplier is None else found & (smooth.multiplier != 0)
 
 
 def stretches(sample: Sample, found: Separation) -> list[tuple[str, float, float]]:

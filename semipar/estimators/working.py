@@ -10,6 +10,8 @@ from semipar.controls.policy import columns_for_events
 from semipar.errors import ConvergenceError, IdentificationError
 from semipar.estimators import separation
 from semipar.estimators.fit import Fit
+from semipar.families import Family
+from semipar.partitions.lazy import over_rows
 from semipar.sample import Sample
 from semipar.solvers.reweighted import LEAST_INFORMATION
 
@@ -28,7 +30,7 @@ def working_sample(sample: Sample, index: Array) -> Sample:
     family, prior = sample.family, sample.all_weights
     information = prior * family.information(index)
     weights = np.maximum(information / (mean := information.mean()), LEAST_INFORMATION)
-    response = index + prior * family.derivatives(index, sample.response)[1] / mean / weights
+    response = index + prior * family.score(index, sample.response) / mean / weights
     return replace(
         sample,
         response=response if sample.offset is None else response - sample.offset,
@@ -69,12 +71,16 @@ def _trusted(sample: Sample, index: Array, goal: Array) -> Array:
 
 def _missed(sample: Sample, fit: Fit, index: Array, step: Array) -> float:
     """The size, in standard errors, of the score's second-order term in a step."""
-    before = sample.all_weights * sample.family.information(index)
-    after = sample.all_weights * sample.family.information(
-        index + step.clip(max=10 * _LONGEST_STEP)
+    terms, squares = over_rows(
+        _second_order, sample.family, sample.all_weights, index, step, fit.resid
     )
-    dispersion = np.mean(before * fit.resid**2)
-    return float(
-        np.sqrt(np.mean(np.maximum(before, after) * (step * step) ** 2) * len(step) / dispersion)
-        / 2
-    )
+    return float(np.sqrt(terms / squares * sample.size) / 2)
+
+
+def _second_order(
+    family: Family, weights: Array, index: Array, step: Array, resid: Array
+) -> tuple[float, float]:
+    """The sum of that term's squares, and that of the Pearson residuals'."""
+    before = weights * family.information(index)
+    after = weights * family.information(index + step.clip(max=10 * _LONGEST_STEP))
+    return np.sum(np.maximum(before, after) * (step * step) ** 2), np.sum(before * resid**2)

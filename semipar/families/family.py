@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from semipar.arrays import Array
+from semipar.partitions.lazy import by_row
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,17 @@ class Family:
     def is_binary(self) -> bool:
         """Whether its mean is a probability."""
         return self.bounds == (0, 1)
+
+    def loglik(self, index: Array, response: Array) -> Array:
+        """Each row's log-likelihood."""
+        return by_row(self._derivative, 0, index, response)
+
+    def score(self, index: Array, response: Array) -> Array:
+        """Its slope in the index."""
+        return by_row(self._derivative, 1, index, response)
+
+    def _derivative(self, order: int, index: Array, response: Array) -> Array:
+        return self.derivatives(index, response)[order]
 
     def sides(self, response: Array) -> Array:
         """-1 for an outcome at the lower bound, 1 at the upper, and else 0."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from semipar.formula.instruments import expand_instrumented
 from semipar.formula.parse import ModelFormula
 from semipar.formula.values import Cells
 from semipar.memory import MANY_COPIES, check_memory
+from semipar.partitions.lazy import by_row
 from semipar.sample import Instruments, Sample, SelectedSample
 
 _INDEPENDENT = Dependence()
@@ -58,16 +59,74 @@ class Design:
         if not (lost := len(self.rows.labels) - len(rows)):
             return self
         kept = Rows(self.rows.labels[rows], {**self.rows.dropped, reason: lost})
-        return replace(self, rows=kept, raw=self.raw.iloc[rows])
+        return replace(self, rows=kept, raw=by_row(pd.DataFrame.take, self.raw, rows))
 
     def variables(self, sample: Sample) -> pd.DataFrame:
         """The data behind the outcome equation; zero for a plain column that was left out."""
-        plain = dict.fromkeys(self.outcome.variables, np.broadcast_to(0.0, sample.size))
-        plain |= zip(sample.linear.names, sample.linear.matrix.T, strict=True)
-        for smooth in sample.smooths.values():
-            plain |= zip(smooth.variables, smooth.whole.T, strict=True)
-        plain |= {name: column.array for name, column in self.raw.items()}
-        return pd.DataFrame({name: plain[name] for name in self.outcome.variables}, copy=False)
+        blocks = {s.variables: s.whole for s in sample.smooths.values()}
+        blocks = {sample.linear.names: sample.linear.matrix} | blocks
+        return by_row(_variables, self.outcome.variables, blocks, self.raw)
+
+
+def _variables(
+    names: list[str], blocks: Mapping[tuple[str, ...], Array], raw: pd.DataFrame
+) -> pd.DataFrame:
+    found = dict.fromkeys(names, np.broadcast_to(0.0, len(next(iter(blocks.values())))))
+    for own, block in blocks.items():
+        found |= zip(own, block.T, strict=True)
+    found |= {name: column.array for name, column in raw.items()}
+    return pd.DataFrame({name: found[name] for name in names}, copy=False)
+
+
+class Model(NamedTuple):
+    """A formula's equations with their terms worked out, and the columns that options name."""
+
+    outcome: Equation
+    selection: Equation | None
+    #: The excluded instruments.
+    excluded: Equation | None
+    weights: str | None
+    groupings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        formula: ModelFormula,
+        frame: Frame,
+        scope: Mapping[str, Any],
+        dependence: Dependence,
+        weights: Any,
+        absorbs_level: bool,
+    ) -> Model:
+        """Bind a formula to a frame's columns."""
+        weights = None if weights is None else frame.named("weights", weights)
+        groupings = dependence.columns(frame)
+        outcome = Equation(formula, frame, scope)
+        selection = Equation(formula.selection, frame, scope) if formula.selection else None
+        equations = [selection, outcome] if selection else [outcome]
+        reserved = {
+            *filter(None, [weights]),
+            *groupings,
+            *(name for f in outcome.special for name in f.variables),
+        }
+        reserved |= {name for equation in equations for name in equation.response.variables}
+        excluded = Equation(formula.instruments, frame, scope) if formula.instruments else None
+        if excluded:
+            expand_instrumented(formula, outcome, excluded, frame, reserved)
+        else:
+            for equation in equations:
+                equation.expand(frame, reserved, absorbs_level and equation is outcome)
+        _check_sides(outcome, [*equations, *filter(None, [excluded])])
+        if (
+            selection
+            and formula.choice != "select"
+            and {*selection.response.variables} & {*outcome.variables}
+        ):
+            raise FormulaError(
+                f"{formula.choice}() brings {shown(selection.response.label)} into the outcome "
+                "equation, so leave it out there. switch() lets every coefficient differ by side."
+            )
+        return cls(outcome, selection, excluded, weights, groupings)
 
 
 def build_design(
@@ -87,47 +146,26 @@ def build_design(
     if len(frame) == 0:
         raise DataError("The data has no rows.")
     frame.check_alignment()
-    weights = None if weights is None else frame.named("weights", weights)
-    groupings = dependence.columns(frame)
-    outcome = Equation(formula, frame, scope)
-    selection = Equation(formula.selection, frame, scope) if formula.selection else None
-    equations = [selection, outcome] if selection else [outcome]
-    reserved = {
-        *filter(None, [weights]),
-        *groupings,
-        *(name for f in outcome.special for name in f.variables),
-    }
-    reserved |= {name for equation in equations for name in equation.response.variables}
-    excluded = Equation(formula.instruments, frame, scope) if formula.instruments else None
-    if excluded:
-        expand_instrumented(formula, outcome, excluded, frame, reserved)
-    else:
-        for equation in equations:
-            equation.expand(frame, reserved, absorbs_level and equation is outcome)
-    _check_sides(outcome, [*equations, *filter(None, [excluded])])
-    if (
-        selection
-        and formula.choice != "select"
-        and {*selection.response.variables} & {*outcome.variables}
-    ):
-        raise FormulaError(
-            f"{formula.choice}() brings {shown(selection.response.label)} into the outcome "
-            "equation, so leave it out there. switch() lets every coefficient differ by side."
-        )
-
-    first = equations[0].read(frame, with_response=True)
+    outcome, selection, excluded, weights, groupings = Model.of(
+        formula, frame, scope, dependence, weights, absorbs_level
+    )
+    first = (selection or outcome).read(frame, with_response=True)
     for name in filter(None, (weights, *groupings)):
         first.missing[name] = frame.missing(name)
     if excluded:
         first.missing |= (more := excluded.read(frame, with_response=False)).missing
     rows = np.arange(len(frame))
     rows, dropped = _drop(rows, first.complete(rows), first.missing)
-    weight_values = _weights(Cells.of_column(frame, weights, rows)) if weights else None
+    weight_values = checked_weights(Cells.of_column(frame, weights, rows)) if weights else None
     if weight_values is not None and (zero := int(np.sum(weight_values == 0))):
+        if zero == len(rows):
+            raise all_zero(str(weights))
         dropped["zero weight"] = zero
         rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
     if absorbs_categories:
-        outcome.absorb_large_categories(frame, rows, _names(focus))
+        outcome.absorb_large_categories(
+            lambda f: f.labels(frame, rows).count, len(rows), focus_names(focus)
+        )
     effects, repeated = bind_effects(outcome.effects, frame, rows)
     if singletons := int(np.sum(~repeated)):
         dropped[f"singleton{'s' * (singletons > 1)}"] = singletons
@@ -146,7 +184,7 @@ def build_design(
         response, event = outcome.response.outcome(frame, rows, family)
         if (offset := outcome.offset(frame, rows)) is not None and family.is_linear:
             response = response - offset
-        linear, smooths = outcome.arrays(first, rows, _names(focus))
+        linear, smooths = outcome.arrays(first, rows, focus_names(focus))
         raw = frame.subset(outcome.transformed(frame), rows)
         sample = Sample(
             outcome.response.label,
@@ -172,7 +210,7 @@ def build_design(
     seen, lost = _drop(selected, second.complete(selected), second.missing)
     observed = np.searchsorted(rows, seen) if len(rows) < len(frame) else seen
     response, event = outcome.response.outcome(frame, seen, family)
-    linear, smooths = outcome.arrays(second, seen, _names(focus))
+    linear, smooths = outcome.arrays(second, seen, focus_names(focus))
     seen_weights = None if weight_values is None else weight_values[observed]
     included = set(outcome.variables)
     both = SelectedSample(
@@ -233,36 +271,46 @@ def _on_both_sides(
     return Sides.split(replace(both, excluded_values=values), switches, absorbs_level, population)
 
 
-def _names(focus: Any) -> list[str]:
+def focus_names(focus: Any) -> list[str]:
+    """The terms that ``focus`` names."""
     if focus is None:
         return []
     return [str(name) for name in ([focus] if np.isscalar(focus) else focus)]
 
 
-def _weights(cells: Cells) -> Array:
+def checked_weights(cells: Cells) -> Array:
+    """Some cells as weights."""
     weights = cells.numbers()
     if (weights < 0).any():
         where = cells.frame.describe_rows(cells.rows[weights < 0])
         raise DataError(f"The weights {shown(cells.name)} are negative in {where}. Correct them.")
-    if not weights.any():
-        raise DataError(f"The weights {shown(cells.name)} are all zero, so no row is left.")
     return weights
+
+
+def all_zero(weights: str) -> DataError:
+    """The error for weights that leave no row."""
+    return DataError(f"The weights {shown(weights)} are all zero, so no row is left.")
+
+
+def by_gaps(counts: Mapping[str, int], rows: int, complete: int) -> list[str]:
+    """The variables with missing values, the worst first; or an error if no row is left."""
+    worst = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
+    if not complete:
+        cause = "missing in every row" if counts[worst[0]] == rows else "missing most often"
+        raise DataError(
+            f"No row has all the variables of the model; {shown(worst[0])} is {cause}. "
+            f"Leave it out: under a dot, write . - {quoted(worst[0])}."
+        )
+    return worst
 
 
 def _drop(rows: Array, kept: Array, missing: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:
     """Count each dropped row under the variable, of those it lacks, that is missing most."""
     if len(kept) == len(rows):
         return kept, {}
-    counts = {name: np.count_nonzero(gaps[rows]) for name, gaps in missing.items()}
-    worst = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
-    if len(kept) == 0:
-        cause = "missing in every row" if counts[worst[0]] == len(rows) else "missing most often"
-        raise DataError(
-            f"No row has all the variables of the model; {shown(worst[0])} is {cause}. "
-            f"Leave it out: under a dot, write . - {quoted(worst[0])}."
-        )
+    counts = {name: int(np.count_nonzero(gaps[rows])) for name, gaps in missing.items()}
     dropped = {}
-    for name in worst:
+    for name in by_gaps(counts, len(rows), len(kept)):
         lost = missing[name][rows]
         if lost.any():
             dropped[f"missing {name}"] = int(lost.sum())

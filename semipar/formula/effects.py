@@ -65,16 +65,22 @@ class EffectTerm:
 
     def bound(self, frame: Frame, rows: Array, codes: Array) -> Effect:
         """The term on some rows, whose levels are known."""
-        slope = self.slope.numbers(frame, rows) if self.slope else None
-        factor = "\n".join(self.names)
-        return Effect(self.name, factor, codes, self.count, slope, self.as_category)
+        return self.with_rows(codes, self.slope.numbers(frame, rows) if self.slope else None)
+
+    def with_rows(self, codes: Array, slope: Array | None) -> Effect:
+        """The same, given the values of any slope too."""
+        return Effect(self.name, "\n".join(self.names), codes, self.count, slope, self.as_category)
+
+    def codes(self, frame: Frame, rows: Array) -> Array:
+        """Each row's level of the fit, or -1."""
+        assert self.levels is not None
+        return self.levels.get_indexer(self._given(frame, rows))
 
     def on_new(self, frame: Frame, rows: Array) -> Effect:
         """The term on new rows."""
         assert self.levels is not None
-        given = self._index([factor.labels(frame, rows).values for factor in self.factors])
-        codes = self.levels.get_indexer(given)
-        if (unseen := codes < 0).any():
+        if (unseen := (codes := self.codes(frame, rows)) < 0).any():
+            given = self._given(frame, rows)
             raise DataError(
                 f"The fit has no effect for {shown(', '.join(self.names))} = "
                 f"{shown(given[unseen].tolist()[0])}, in {frame.describe_rows(rows[unseen])} of "
@@ -82,6 +88,9 @@ class EffectTerm:
                 f"{listing(self.levels.tolist())}. Drop such rows."
             )
         return self.bound(frame, rows, codes)
+
+    def _given(self, frame: Frame, rows: Array) -> pd.Index:
+        return self._index([factor.labels(frame, rows).values for factor in self.factors])
 
     def _index(self, columns: list[pd.Index] | list[pd.Series]) -> pd.Index:
         if len(columns) > 1:

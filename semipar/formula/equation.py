@@ -1,7 +1,7 @@
 """One equation bound to a frame: its terms, its rows and its arrays."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ from semipar.formula.effects import EffectTerm
 from semipar.formula.encoder import Encoder, Reading, is_plain
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame, quoted
-from semipar.formula.index import Index, check_distinct, check_new
+from semipar.formula.index import Index, check_distinct, check_levels, check_new
 from semipar.formula.limits import check_size, is_large_category
-from semipar.formula.parse import ModelFormula, SmoothTerm, Span, parse_terms
+from semipar.formula.parse import ModelFormula, Span, parse_terms
 from semipar.formula.terms import Expander, Term
 from semipar.formula.values import Cells
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import LinearTerm, Regressors
 from semipar.terms.smooth import Smooth
+from semipar.terms.varying import centred_together
 
 #: ``s(.)`` gives a curve only to a column with at least this many distinct values.
 CURVE_VALUES = 10
@@ -41,7 +42,7 @@ class Equation:
                 self._expander.factor(term.by) if term.by else None,
             )
             for term in formula.smooths
-            if not _is_dot(term)
+            if not term.is_dot
         ]
         self.effects: list[EffectTerm] = []
         for call in formula.effects:
@@ -59,7 +60,7 @@ class Equation:
 
     def expand(self, frame: Frame, reserved: Collection[str], absorbs_level: bool) -> None:
         """Work out the terms, now that it is known which columns the dot must skip."""
-        dots = [term for term in self._formula.smooths if _is_dot(term)]
+        dots = [term for term in self._formula.smooths if term.is_dot]
         terms = self._expander.expand(self._formula.linear, reserved, dotted=bool(dots))
         self.intercept = terms.pop(frozenset(), None) is not None
         self.exogenous = [term for term, _ in terms.values()]
@@ -100,7 +101,9 @@ class Equation:
         check_size(len(frame), sum(index.term.df or 10 for index in self.indexes), "The curves")
         del self._expander  # It holds the caller's frame and scope.
 
-    def absorb_large_categories(self, frame: Frame, rows: Array, focus: Collection[str]) -> None:
+    def absorb_large_categories(
+        self, levels: Callable[[Factor], int], rows: int, focus: Collection[str]
+    ) -> None:
         """Treat a ``C()`` whose dummies would be very many as ``fe()``, if it stands alone."""
         uses = Counter(factor for term in self.encoder.terms for factor in term)
         uses.update(index.by for index in self.indexes if index.by)
@@ -110,7 +113,7 @@ class Equation:
             alone &= frozenset([factor]) not in self._endogenous
             if not alone or not factor.is_plain_category or normalised(factor.label) in named:
                 continue
-            if is_large_category(factor.labels(frame, rows).count, len(rows)):
+            if is_large_category(levels(factor), rows):
                 self.effects.insert(0, EffectTerm((factor,), as_category=True))
                 del self.encoder.terms[at], self._typed[at]
 
@@ -165,7 +168,14 @@ class Equation:
         self, reading: Reading, rows: Array, focus: Collection[str]
     ) -> tuple[Regressors, dict[str, Smooth]]:
         """The right-hand side at the fit."""
-        matrix = self.encoder.matrix(reading, rows)
+        matrix, frame = self.encoder.matrix(reading, rows), reading.frame
+        curves = [(i.values(frame, rows), i.by and i.by_values(frame, rows)) for i in self.indexes]
+        return self.terms(matrix, curves, focus)
+
+    def terms(
+        self, matrix: Array, curves: Sequence[tuple[Array, Any]], focus: Collection[str]
+    ) -> tuple[Regressors, dict[str, Smooth]]:
+        """The same from the linear columns, and each index with the values of any ``by``."""
         names, owners = self.encoder.names, self.encoder.owners
         chosen = self._focused(focus)
         endogenous = [frozenset(term) in self._endogenous for term in self.encoder.terms]
@@ -179,9 +189,11 @@ class Equation:
             np.arange(len(names)),
             self.intercept,
         )
-        smooths = [s for i in self.indexes for s in i.smooths(reading.frame, rows, i in chosen[1])]
+        pairs = zip(self.indexes, curves, strict=True)
+        smooths = [s for index, own in pairs for s in index.smooths(*own, index in chosen[1])]
+        check_levels(smooths)
         check_distinct(self.indexes)
-        return regressors, {smooth.key: smooth for smooth in smooths}
+        return regressors, {smooth.key: smooth for smooth in centred_together(smooths)}
 
     def _carried(self, term: Term) -> tuple[str, ...]:
         """The ``by`` variables whose curves a term gives their heights."""
@@ -243,7 +255,9 @@ class Equation:
         multipliers: dict[str, Array] = {}
         for index in self.indexes:
             indexes |= dict.fromkeys(index.levels, index.values(reading.frame, rows))
-            multipliers |= index.multipliers(reading.frame, rows)
+            multipliers |= (
+                index.multipliers(index.by_values(reading.frame, rows)) if index.by else {}
+            )
         matrix = self.encoder.matrix(reading, rows)
         effects = effects or tuple(term.on_new(reading.frame, rows) for term in self.effects)
         for name, alias in fitted.aliases.items():
@@ -284,11 +298,6 @@ def _linear_term(term: Term, typed: bool, endogenous: bool, carries: tuple[str, 
 
 def _variables(factors: Sequence[Factor] | Term) -> set[str]:
     return {name for factor in factors for name in factor.variables}
-
-
-def _is_dot(term: SmoothTerm) -> bool:
-    first = term.variables[0].syntax
-    return len(term.variables) == 1 and first.partition("-")[0].strip() == "."
 
 
 def _can_be_curve(factor: Factor, frame: Frame) -> bool:

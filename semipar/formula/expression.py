@@ -15,7 +15,7 @@ import pandas as pd
 
 from semipar.errors import SemiparError, shown, suggestion
 from semipar.formula.frame import Frame
-from semipar.formula.functions import CONVERSIONS, FUNCTIONS, Rewriter, is_logical
+from semipar.formula.functions import CONVERSIONS, FUNCTIONS, Rewriter, is_logical, waiting
 from semipar.formula.limits import MAX_DF, MAX_EXPRESSION_LENGTH, check_size
 from semipar.formula.parse import STRING, Span
 
@@ -66,6 +66,7 @@ class Expression:
         self.variables: list[str] = []
         self._context: dict[str, Any] = {}
         self._lost: list[str] = []
+        self._waits = False
         tree = self._read(frame, scope)
         self.label = _ALIAS.sub(self._restore, ast.unparse(tree))
         self._check(tree, len(frame))
@@ -91,8 +92,14 @@ class Expression:
             )
         aliases = {f"_semipar{at}_": columns[name] for at, name in enumerate(self.variables)}
         with np.errstate(all="ignore"):
-            names = {**FUNCTIONS, **self._context, **CONVERSIONS, **aliases}
-            return eval(self._code, names | {"_states": self._states})
+            names = {**FUNCTIONS, **self._context, **CONVERSIONS}
+            names = waiting(names) if self._waits else names
+            return eval(self._code, names | aliases | {"_states": self._states})
+
+    def wait(self) -> bool:
+        """Keep its transforms from learning on the rows of one call; say if it has any."""
+        self._waits = bool(self._states)
+        return self._waits
 
     def __getstate__(self) -> dict[str, Any]:
         # The caller's functions and modules need not exist where the pickle is opened.

@@ -113,8 +113,17 @@ class Factor:
         )
         return Category(category, declared.contrasts if declared else None)
 
-    def check_row_wise(self) -> None:
-        """Refuse to predict from an expression whose value depends on the other rows."""
+    def cells(self, frame: Frame, rows: Array) -> Cells | None:
+        """Its cells, unless their type shows that they are numbers."""
+        result = self._evaluate(frame, rows)
+        if isinstance(result, dict) or (
+            isinstance(result, pd.Series) and result.dtype.kind in "fiub"
+        ):
+            return None
+        return Cells(self.label, _first_column(result), frame, rows)
+
+    def check_row_wise(self, harm: str) -> None:
+        """Refuse an expression whose value depends on the other rows."""
         for columns, expected in self._probes:
             assert self.expression is not None
             try:
@@ -128,9 +137,9 @@ class Factor:
                 same = False
             if self._ordered or not same:
                 raise FormulaError(
-                    f"{shown(self.label)} depends on all the rows that it is given, so new rows "
-                    "would be treated differently from the fitted ones. Use center(x) or "
-                    "scale(x), which remember the fit, or compute the term as a column."
+                    f"{shown(self.label)} depends on all the rows that it is given, so {harm}. "
+                    "Use center(x) or scale(x), which remember the fit, or compute the term as a "
+                    "column."
                 )
 
     def _one_column(self, frame: Frame, rows: Array) -> Cells:

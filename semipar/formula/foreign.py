@@ -8,6 +8,13 @@ import pandas as pd
 from semipar.errors import DataError
 
 
+def is_dask(data: Any) -> bool:
+    """Whether it is a Dask frame, which is told without importing Dask."""
+    from narwhals.dependencies import is_dask_dataframe
+
+    return is_dask_dataframe(data)
+
+
 def as_table(data: Any) -> Any:
     """A narwhals frame, if narwhals knows the data's library; else ``None``."""
     import narwhals as nw
@@ -16,8 +23,11 @@ def as_table(data: Any) -> Any:
     if isinstance(table, nw.Series):
         return table.to_frame()
     if isinstance(table, nw.LazyFrame):
-        if table.implementation.is_dask():
-            raise DataError("data is a Dask frame. Pass its columns in use, after .compute().")
+        if is_dask(data):
+            raise DataError(
+                "A Dask frame serves plm and additive without a selection equation, and their "
+                "predictions. Here, pass the columns in use after .compute()."
+            )
         return table.collect()
     if not isinstance(table, nw.DataFrame) and hasattr(data, "to_pandas"):
         return as_table(data.to_pandas())

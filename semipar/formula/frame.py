@@ -50,6 +50,11 @@ def _own_type(values: Any) -> Any:
 class Frame:
     """Columns by name, with vectors from the caller's scope beside them."""
 
+    @classmethod
+    def of(cls, data: Any) -> Frame:
+        """Some data as a frame, unless it is one."""
+        return data if isinstance(data, Frame) else cls(data)
+
     def __init__(self, data: Any) -> None:
         #: A table of another library, whose columns are converted only as they are needed.
         self._foreign = None if isinstance(data, _NATIVE) else as_table(data)
@@ -168,6 +173,10 @@ class Frame:
         columns = {name: self.column(name).array[slice(None) if whole else rows] for name in names}
         return pd.DataFrame(columns, index=self.labels_of(rows), copy=whole)
 
+    def count(self, rows: Array) -> int:
+        """How many of the data's rows some of these stand for."""
+        return len(rows)
+
     def describe_rows(self, rows: Array) -> str:
         """Name rows by their labels."""
         more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
@@ -228,6 +237,13 @@ class Frame:
         if name in self._repeated:
             raise DataError(f"Several columns are named {shown(name)}. Rename or drop all but one.")
         return self._positions[name]
+
+
+def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Tables one after the other. Categories that they do not list alike are sorted."""
+    whole = pd.concat(tables)
+    labelled = (name for name, dtype in tables[0].dtypes.items() if dtype == "category")
+    return whole.astype({name: "category" for name in labelled if whole[name].dtype != "category"})
 
 
 def quoted(name: str) -> str:

@@ -11,6 +11,8 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_transform
 
+from semipar.errors import SemiparError
+
 
 @dataclass(frozen=True, eq=False)
 class Declared:
@@ -23,6 +25,35 @@ class Declared:
 
 class UndefinedError(ArithmeticError):
     """A comparison met NaN, which it would count as false. The argument marks the rows."""
+
+
+class UnlearntError(SemiparError):
+    """A call of a transform that waits to be told its state."""
+
+    def __init__(self, function: Any, arguments: Any, options: Any, state: dict[str, Any]) -> None:
+        self.function, self.arguments, self.options, self.state = (
+            function,
+            arguments,
+            options,
+            state,
+        )
+
+
+def waiting(names: Mapping[str, Any]) -> dict[str, Any]:
+    """Some names, among which transforms with an empty state raise that error."""
+    return {
+        name: partial(_if_learnt, own) if _has_state(own) else own for name, own in names.items()
+    }
+
+
+def _if_learnt(function: Any, *arguments: Any, _state: dict[str, Any], **options: Any) -> Any:
+    if not _state:
+        raise UnlearntError(function, arguments, options, _state)
+    return function(*arguments, _state=_state, **options)
+
+
+def _has_state(function: Any) -> bool:
+    return hasattr(function, "__is_stateful_transform__")
 
 
 def _number(value: Any) -> Any:
@@ -124,7 +155,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         """Keep state by call: formulaic keeps it by text, and so loses it for a repeated call."""
         self.generic_visit(node)
-        if hasattr(self._names.get(getattr(node.func, "id", "")), "__is_stateful_transform__"):
+        if _has_state(self._names.get(getattr(node.func, "id", ""))):
             state = ast.Subscript(
                 ast.Name("_states", ast.Load()), ast.Constant(len(self.states)), ast.Load()
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from semipar.formula.factor import Category, Factor
 from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
 from semipar.formula.parse import SmoothTerm
-from semipar.terms.smooth import Smooth
-from semipar.terms.varying import Varying, centred_together, varying_key
+from semipar.terms.smooth import Smooth, measure_together
+from semipar.terms.varying import Varying, varying_key
 
 _LEAST_ROWS, _MOST_LEVELS = 10, 200
 
@@ -54,43 +55,41 @@ class Index:
         """The index, a column for each factor."""
         return self.wrapped(np.column_stack([f.numbers(frame, rows) for f in self.factors]))
 
-    def multipliers(self, frame: Frame, rows: Array) -> dict[str, Array]:
-        """The factor on each curve of a ``by``."""
-        if self.by is None:
-            return {}
+    def by_values(self, frame: Frame, rows: Array) -> Array:
+        """The numbers of its ``by``, or each row's level."""
+        assert self.by is not None
         values = self.by.values(frame, rows)
         if isinstance(values, dict):
             raise self.term.span.error("by takes one number or one category.")
         if not isinstance(values, Category):
-            return dict.fromkeys(self.levels, values)
+            return values
         if len(self.levels) > _MOST_LEVELS:
             raise self.term.span.error(
                 f"{shown(self.by.label)} has {len(self.levels):,} levels, and the limit for by is "
                 f"{_MOST_LEVELS}. Group them; or, for a line in each level, write fe(level)*x."
             )
         check_size(len(rows), len(self.levels), "The curves")
-        return {key: values.values.codes == at for at, key in enumerate(self.levels)}
+        return values.values.codes
 
-    def smooths(self, frame: Frame, rows: Array, focus: bool) -> list[Smooth]:
-        """Its curves at the fit."""
-        values, term = self.values(frame, rows), self.term
-        names = tuple(factor.label for factor in self.factors)
+    def multipliers(self, by: Array) -> dict[str, Array]:
+        """The factor on each of its curves, given those values."""
+        keys = enumerate(self.levels.items())
+        return {key: by if level is None else by == at for at, (key, level) in keys}
+
+    def smooths(self, values: Array, by: Any, focus: bool) -> list[Smooth]:
+        """Its curves at the fit, given the index and the values of any ``by``."""
+        term, names = self.term, tuple(factor.label for factor in self.factors)
         whole = Smooth(
             names, values, term.df, term.shape, self.typed, focus, term.period, term.endogenous
         )
         if self.by is None:
             return [whole]
-        factors = self.multipliers(frame, rows)
-        if few := [key for key, own in factors.items() if np.count_nonzero(own) < _LEAST_ROWS]:
-            raise IdentificationError(
-                f"There are under {_LEAST_ROWS} rows for {listing(few)}, which is too few for a "
-                "curve. Join such a level with another, or drop its rows."
-            )
+        factors = self.multipliers(by)
         levels = tuple(level for level in self.levels.values() if level is not None)
-        return centred_together(
+        return [
             Varying.of(whole, self.by.label, level, levels, factors[key])
             for key, level in self.levels.items()
-        )
+        ]
 
     def wrapped(self, values: Array) -> Array:
         """Values within one period, if there is one. Rounding must not part equal phases."""
@@ -113,7 +112,17 @@ def check_new(frame: Frame, factors: Sequence[Factor]) -> None:
         for name in factor.variables:
             if name not in frame:
                 raise DataError(f"The new data cannot be used. {frame.absent(name)}")
-        factor.check_row_wise()
+        factor.check_row_wise("new rows would be treated differently from the fitted ones")
+
+
+def check_levels(smooths: Sequence[Smooth]) -> None:
+    """Refuse a level of a ``by`` that has too few rows."""
+    measure_together(smooths)
+    if few := [s.key for s in smooths if isinstance(s, Varying) and len(s.index) < _LEAST_ROWS]:
+        raise IdentificationError(
+            f"There are under {_LEAST_ROWS} rows for {listing(few)}, which is too few for a "
+            "curve. Join such a level with another, or drop its rows."
+        )
 
 
 def check_distinct(indexes: Sequence[Index]) -> None:

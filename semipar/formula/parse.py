@@ -108,6 +108,12 @@ class SmoothTerm:
     by: Span | None = None
     endogenous: bool = False
 
+    @property
+    def is_dot(self) -> bool:
+        """Whether it is ``s(.)``, with or without columns taken off."""
+        first = self.variables[0].syntax
+        return len(self.variables) == 1 and first.partition("-")[0].strip() == "."
+
 
 @dataclass(frozen=True)
 class EffectCall:

@@ -15,7 +15,7 @@ from pandas.api import types
 from semipar.arrays import Array, numbered
 from semipar.errors import DataError, listing, shown
 from semipar.families import Family
-from semipar.formula.frame import Frame, quoted
+from semipar.formula.frame import Frame, quoted, stacked
 from semipar.formula.limits import MAX_LEVELS
 
 _NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -134,14 +134,15 @@ class Cells:
         if len(cells) > MAX_LEVELS:
             if not declared and _is_number(cells[0]):
                 self.refuse_text()
-            raise self._identifier(len(cells))
+            raise self._identifier(f"over {MAX_LEVELS:,} levels")
         levels = [_level(cell) for cell in cells]
         self.check_spelling(fold_case=not declared)
         self.check_digits()
         if not declared:
             self._refuse_disguises(levels)
-        if len(levels) > (len(self.rows) - 1 if declared else max(len(self.rows) / 2, 10)):
-            raise self._identifier(len(levels))
+        size = self.frame.count(self.rows)
+        if len(levels) > (size - 1 if declared else max(size / 2, 10)):
+            raise self._identifier(f"{len(levels):,} levels in {size:,} rows")
         if isinstance(self.values.dtype, pd.CategoricalDtype):
             present = set(levels)
             return [_level(cell) for cell in self.values.cat.categories if cell in present]
@@ -232,7 +233,8 @@ class Cells:
         if all(_WRITTEN_DATE.fullmatch(str(cell)) for cell in cells):
             raise self._dates()
         written = np.array([_is_number(cell) for cell in cells])
-        if written.mean() > 0.5 or written[codes].mean() > 0.5:
+        rows = map(self.frame.count, (self.rows[written[codes]], self.rows[~written[codes]]))
+        if written.mean() > 0.5 or next(rows) > next(rows):
             self.refuse_text(f" For a category, write C({quoted(self.name)}).")
 
     def _refuse_dates_and_complex(self) -> None:
@@ -247,9 +249,9 @@ class Cells:
             f"since a start), or leave it out: under a dot, write . - {quoted(self.name)}."
         )
 
-    def _identifier(self, count: int) -> DataError:
+    def _identifier(self, levels: str) -> DataError:
         return DataError(
-            f"{shown(self.name)} has {count:,} levels in {len(self.rows):,} rows, so it looks like "
+            f"{shown(self.name)} has {levels}, so it looks like "
             f"an identifier (the limit is {MAX_LEVELS:,} levels, and fewer than rows). Leave it "
             f"out: under a dot, write . - {quoted(self.name)}."
         )
@@ -298,6 +300,27 @@ class Cells:
             raise DataError(
                 f"{shown(self.name)} holds lists or other containers. Give each cell one value."
             ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class FirstValues:
+    """So many distinct cells of a column, or all that it has. It adds up over parts of the rows."""
+
+    values: pd.Series
+    count: int
+
+    @classmethod
+    def of(cls, column: pd.Series, count: int) -> FirstValues:
+        """Those of some rows. The first few settle most columns."""
+        for some in (column.iloc[: 100 * count], column):
+            cells = some.astype(str) if some.dtype == object else some
+            if len(found := some[~cells.duplicated().to_numpy()].dropna()) >= count:
+                break
+        return cls(found.iloc[:count].copy(), count)
+
+    def __add__(self, other: FirstValues) -> FirstValues:
+        both = stacked([self.values.to_frame(), other.values.to_frame()])
+        return self.of(both.iloc[:, 0], self.count)
 
 
 def _is_number(cell: Any) -> bool:

@@ -63,13 +63,8 @@ class SeriesCurve:
     def landmarks(self) -> Array:
         """Points of the sample that stand for all of it: its quantiles."""
         if self.index.shape[1] == 1:
-            return thinned(np.sort(self.index, axis=0), _LANDMARKS)
-        return self.index[self.landmark_rows]
-
-    @property
-    def landmark_rows(self) -> Array:
-        """Their rows."""
-        return thinned(np.lexsort(self.index.T), _LANDMARKS)
+            return self.term.smooth.distributions[0].landmarks(_LANDMARKS)[:, None]
+        return self.index[thinned(np.lexsort(self.index.T), _LANDMARKS)]
 
     def values(self, index: Array) -> Array:
         """The weights on the coefficients that give the curve at some points."""

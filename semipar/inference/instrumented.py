@@ -1,10 +1,13 @@
 """A layout's columns, parted into the exogenous and those that need instruments."""
 
+from functools import partial
 from math import ceil
 
 import numpy as np
 
 from semipar.arrays import Array, Block, as_dense
+from semipar.distribution import Distribution
+from semipar.passes import together
 from semipar.sample import Sample
 from semipar.smoothers.series import Spline
 from semipar.solvers.two_stage import TwoStage
@@ -50,7 +53,15 @@ def sieve(instruments: Regressors, endogenous: int) -> Array:
     bare = np.array(
         [t.levels == (0,) and len(instruments.columns_of[t]) == 1 for t in instruments.terms], bool
     )
-    parts, numbers = [instruments.matrix[:, ~bare]], instruments.matrix.T[bare, :, None]
-    many = sum(len(np.unique(index[:1000])) > 2 for index in numbers)
+    matrix = instruments.matrix
+    numbers = [matrix[:, at] for at in np.flatnonzero(bare)]
+    distinct = [
+        own.distinct for own in together(matrix, (partial(Distribution.of, n) for n in numbers))
+    ]
+    many = sum(len(own) > 2 for own in distinct)
     size = max(ceil(_RICHER * endogenous / max(many, 1) ** 0.5), 3)
-    return np.hstack(parts + [Spline().first_basis(index, size)(index) for index in numbers])
+    splines = (
+        Spline().first_basis(values[:, None], size, [own]).dense(values[:, None])
+        for values, own in zip(numbers, distinct, strict=True)
+    )
+    return np.hstack([matrix[:, ~bare], *splines])

@@ -11,7 +11,7 @@ from semipar.inference.resmooth import Fits
 from semipar.inference.series_model import SeriesRegression
 from semipar.memory import TooLargeError
 from semipar.sample import Sample
-from semipar.smoothers.rich import RichBasis, Roughness, rich_basis
+from semipar.smoothers.rich import RichBasis, Roughness
 from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: One curve's basis leaves so many rows for each function, and all the curves' together so many.
@@ -88,7 +88,7 @@ def whitening(regression: SeriesRegression, key: str) -> Array:
 
 def _on_size(smooth: Smooth, size: float) -> SeriesTerm:
     size = max(int(size), 2 + len(smooth.variables))
-    return SeriesTerm(smooth, rich_basis(smooth.index, size, smooth.period))
+    return SeriesTerm(smooth, smooth.rich_basis(size))
 
 
 def _grown(regression: SeriesRegression, key: str, most: float) -> SeriesTerm | None:

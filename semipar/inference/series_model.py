@@ -1,21 +1,24 @@
 """Least squares on series for the curves and on some of the linear columns."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from semipar.arrays import Array
+from semipar.arrays import Array, Block
 from semipar.covariance.equations import EstimatingEquations, FirstStep
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, shown
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.instrumented import two_stage
 from semipar.memory import TooLargeError
+from semipar.partitions.lazy import over_rows
+from semipar.passes import together
 from semipar.sample import Sample
 from semipar.smoothers.base import UNDERSMOOTHING
-from semipar.smoothers.series import Series
+from semipar.smoothers.bases import Basis
+from semipar.smoothers.series import LARGEST_SERIES, Series
 from semipar.solvers.least_squares import CollinearError, LastBlock, Regression
 from semipar.terms.layout import LINEAR, Layout
 
@@ -87,10 +90,10 @@ class SeriesRegression:
                 "their values. Remove one, or lower df."
             ) from None
 
-    @property
+    @cached_property
     def resid(self) -> Array:
         """The residuals, unweighted."""
-        return self.regression.resid / self.sample.root_weights
+        return self.sample.unweighted(self.regression.resid)
 
     def coef(self, key: str) -> Array:
         """The coefficients of one block."""
@@ -102,20 +105,20 @@ class SeriesRegression:
         """The fit with larger bases for the curves whose partial residuals call for them."""
         curves, sample = dict(self.layout.curves), self.sample
         spare = self.regression.df_resid - sample.free_rows // _ROWS_FOR_NOISE
-        for key in curves if keys is None else keys:
-            if spare > 0:
-                term, target = curves[key], self.resid + self.values[key] @ self.coef(key)
-                most = max(int(sample.effective_rows(term.smooth) / 4), 1)
-                basis = term.smooth.grown_basis(
-                    series,
-                    term.basis,
-                    term.smooth.own_values(target),
-                    term.smooth.own_weights(sample.weights),
-                    undersmoothing,
-                    min(term.size + spare, most),
-                )
+        keys = [*curves] if keys is None else keys
+        # With room for all to grow, none need wait to see what the others leave.
+        while keys and spare > 0:
+            count = (
+                len(keys)
+                if spare > sum(LARGEST_SERIES * len(curves[k].smooth.variables) for k in keys)
+                else 1
+            )
+            tasks = (partial(self._grown, series, k, undersmoothing, spare) for k in keys[:count])
+            for key, basis in zip(keys, together(sample.response, tasks), strict=False):
+                term = curves[key]
                 curves[key] = term if basis is term.basis else replace(term, basis=basis)
                 spare -= basis.size - term.size
+            keys = keys[count:]
         if curves == self.layout.curves:
             return self
         try:
@@ -124,11 +127,23 @@ class SeriesRegression:
         except IdentificationError, TooLargeError:
             return self
 
+    def _grown(self, series: Series, key: str, undersmoothing: float, spare: int) -> Basis:
+        term, target = self.layout.curves[key], self.resid + self.values[key] @ self.coef(key)
+        most = max(int(self.sample.effective_rows(term.smooth) / 4), 1)
+        return term.smooth.grown_basis(
+            series,
+            term.basis,
+            term.smooth.own_values(target),
+            term.smooth.own_weights(self.sample.weights),
+            undersmoothing,
+            min(term.size + spare, most),
+        )
+
     def equations(self, first_step: FirstStep | None = None) -> EstimatingEquations:
         """The normal equations, after any first step."""
         equations = EstimatingEquations.of_regression(self.regression, self.sample.covariance)
         if noise := self.sample.noise:
-            scores = replace(equations.scores[0], model_sd=np.broadcast_to(noise, self.sample.size))
+            scores = replace(equations.scores[0], model_sd=noise)
             equations = replace(equations, scores=(scores,), asymptotic=True)
         if self.sample.has_heavy_tails:
             equations = replace(equations, df_share=self._df_share)
@@ -137,14 +152,30 @@ class SeriesRegression:
     @property
     def _df_share(self) -> float:
         """Satterthwaite's factor for the scores' kurtosis: rare events make a variance noisy."""
-        weights = self.sample.all_weights
-        squares = weights * self.regression.resid**2
-        kurtosis = squares @ squares / squares.sum() ** 2 * weights.sum() ** 2 / (weights @ weights)
+        sums, squares = over_rows(_with_squares, self.sample.all_weights, self.regression.resid)
+        kurtosis = squares[1] / sums[1] ** 2 * sums[0] ** 2 / squares[0]
         return float(2 / max(kurtosis - 1, 2))
 
     def model(self, equations: EstimatingEquations) -> SeriesModel:
         """The layout, with its curves centred, and the estimates that some equations give."""
-        curves = self.layout.curves.items()
-        share = np.full(self.sample.size, 1 / self.sample.size)
-        centred = {key: term.fitted(self.values[key], share) for key, term in curves}
-        return SeriesModel(replace(self.layout, curves=centred), equations.estimates())
+        curves = self.layout.curves
+        tasks = (partial(term.fitted, partial(self._means, key)) for key, term in curves.items())
+        *centred, estimates = together(self.sample.response, [*tasks, equations.estimates])
+        return SeriesModel(
+            replace(self.layout, curves=dict(zip(curves, centred, strict=True))), estimates
+        )
+
+    def _means(self, key: str) -> Array:
+        if self.sample.weights is None and self.regression.means is not None:
+            return self.regression.means[self.layout.blocks[key]]
+        return over_rows(_column_sums, self.values[key]) / self.sample.size
+
+
+def _column_sums(block: Block) -> Array:
+    return np.ones(block.shape[0]) @ block
+
+
+def _with_squares(weights: Array, resid: Array) -> tuple[Array, Array]:
+    """The sums of the weights and of the squared scores, and the sums of their squares."""
+    both = np.array([weights, weights * resid**2])
+    return both.sum(axis=1), np.einsum("ij,ij->i", both, both)

@@ -1,6 +1,6 @@
 """How strong instruments are, and the test of a slope that holds however weak they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -54,7 +54,12 @@ class ReducedForm:
         """For combinations, in rows, of the endogenous columns and the outcome."""
         scores, count = Scores.of_regression(fit.reduced, covariance), len(fit.explained)
         which = slice(start := fit.excluded.start - bool(fit.effects), start + count)
-        root, hat, blind_share = covariance.joint(scores, variables @ fit.unexplained, which)
+        short = variables @ fit.unexplained
+        each = [
+            replace(scores, resid=fit.reduced.vector(weights), squares=own @ own)
+            for weights, own in zip(variables, short, strict=True)
+        ]
+        root, hat, blind_share = covariance.joint(each, short @ short.T, which)
         scaling, df = np.eye(count), covariance.df(scores.df_resid)
         coordinates = variables @ fit.explained.T
         if is_blind or blind_share > _MOST_BLIND:

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.distribution import Distribution, range_at
 from semipar.errors import DataError, FormulaError
 from semipar.formula.design import build_design
 from semipar.formula.frame import Frame
 from semipar.formula.index import Index
 from semipar.formula.parse import parse
+from semipar.partitions.lazy import by_row
 from semipar.sample import Sample
 from semipar.smoothers.bases import thinned
 from semipar.terms.smooth import Smooth
@@ -41,13 +43,17 @@ class Axis:
         """The rows of a curve in one variable, in the user's units."""
         if self.variable is None:
             return self.smooth.index[:, 0]
-        return np.asarray(self.raw[self.variable].iloc[self.smooth.rows], dtype=float)
+        return by_row(_column, self.raw, self.variable)[self.smooth.rows]
+
+    @cached_property
+    def _spread_and_middle(self) -> tuple[float, float]:
+        return self.seen.std(), Distribution.of(self.seen).landmarks(3)[1]
 
     def grid(self, count: int = _GRID_POINTS) -> Array:
         """Points across the data, in the user's units, at even steps of the index."""
         if self.variable is None:
-            return np.linspace(self.seen.min(), self.seen.max(), count)
-        nodes = thinned(np.unique(self.seen), _GRID_POINTS)
+            return np.linspace(*self.smooth.ends, count)[:, 0]
+        nodes = thinned(Distribution.of(self.seen).distinct, _GRID_POINTS)
         fine = np.unique(np.linspace(nodes[:-1], nodes[1:], _GRID_POINTS))
         steps = np.abs(self._change(fine[1:], fine[:-1]))
         way = np.append(0, np.cumsum(steps + 1e-12 * steps.sum()))
@@ -79,24 +85,30 @@ class Axis:
         """The index's first and second derivative in the user's variable."""
         if self.variable is None:
             return 1.0, 0.0
-        values, spread = self._values(at), self.seen.std()
+        values, (spread, middle) = self._values(at), self._spread_and_middle
         step = 1e-5 * np.where(values == 0, spread, np.minimum(np.abs(values), spread))
         # Towards the middle of the data, where the transformation is sure to exist.
-        step = np.copysign(step, np.median(self.seen) - values)
+        step = np.copysign(step, middle - values)
         near, far = self._change(values + step, values), self._change(values + 2 * step, values)
         # A root at zero has no slope, and rises by far less in the second step than in the first.
         near = np.where(np.abs(far) < 1.9 * np.abs(near), np.nan, near)
         return (4 * near - far) / (2 * step), (far - 2 * near) / step**2
 
-    def columns(self, terms: str, rows: Array | slice) -> Array:
-        """Some terms of a formula in the curve's variable, on some of its rows."""
+    def seen_at(self, index: Array) -> Array:
+        """Some of the index's own values, in the user's units."""
+        if self.variable is None:
+            return index[:, 0]
+        distinct, places = np.unique(index[:, 0], return_inverse=True)
+        return range_at(distinct, self.smooth.index[:, 0], self.seen)[1][places]
+
+    def columns(self, terms: str, values: Array) -> Array:
+        """Some terms of a formula in the curve's variable, at some of its values."""
         name = self.variable or self.smooth.name
         parsed = parse(f"_outcome ~ {terms}")
         if parsed.smooths or parsed.effects or parsed.selection or parsed.instruments:
             raise FormulaError(
                 f'against takes terms in {name} alone, as in "{name} + log({name})".'
             )
-        values = self.seen[rows]
         try:
             sample = build_design(parsed, {"_outcome": values, name: values}, {})[1]
         except FormulaError as error:
@@ -117,6 +129,10 @@ class Axis:
     def _change(self, after: Array, before: Array) -> Array:
         change, period = (self._index(after) - self._index(before))[:, 0], self.smooth.period
         return change - period * np.round(change / period) if period else change
+
+
+def _column(raw: pd.DataFrame, name: str) -> Array:
+    return np.asarray(raw[name], dtype=float)
 
 
 def _is_frame(at: Any) -> bool:

@@ -16,6 +16,8 @@ from semipar.estimators.fit import Fit
 from semipar.inference.curves import NULLS, SeriesCurve, Weights
 from semipar.inference.fitted_curve import CurveEstimate, FittedCurve
 from semipar.inference.inequalities import may_be_highest, shape_test
+from semipar.partitions.lazy import by_row, over_rows
+from semipar.passes import is_lazy
 from semipar.report import plots
 from semipar.results import curve_plot
 from semipar.results.axis import Axis
@@ -24,7 +26,7 @@ from semipar.smoothers.bases import slope
 from semipar.smoothers.shapes import SHAPES
 from semipar.terms.smooth import Smooth
 
-_PLOT_POINTS, _PEAK_POINTS = 200, 1001
+_PLOT_POINTS, _PEAK_POINTS, _RUG = 200, 1001, 1000
 
 
 @dataclass(frozen=True)
@@ -141,23 +143,18 @@ class Curve:
         """The slope averaged over the curve's rows, as one row of :meth:`derivative`."""
         check_alpha(alpha)
         smooth = self._smooth
-        rows, weights = (
-            self._with_chain(self._axis.seen, smooth.index, 1, inside),
-            self._weights[smooth.rows],
-        )
+        rows = by_row(self._with_chain, self._axis.seen, smooth.index, 1, inside)
+        weights = self._weights[smooth.rows]
 
         def average(function: Callable[[Array], Array]) -> Array:
-            parts = (
-                weights[own] @ _derivative(function, rows[own], smooth) for own in chunks(len(rows))
-            )
-            return np.array([sum(parts)]) / weights.sum()
+            return np.array([over_rows(_summed, function, smooth, rows, weights)]) / weights.sum()
 
         # An average needs no smoothing of its own, so it is that of the intervals' lighter fit.
         errors, of_curve = self._fitted.errors, cache(lambda curve: average(curve.values))
         estimate = average(self._estimate.smooth_part)
         estimate += 0.0 if errors.shift is None else of_curve(errors) @ errors.shift
         se, *ends = replace(errors, shift=None).interval(
-            rows[:1], alpha, lambda curve, _: of_curve(curve)
+            np.zeros((1, 1)), alpha, lambda curve, _: of_curve(curve)
         )
         return _frame(pd.Series(estimate, [smooth.label]), se, *ends)
 
@@ -228,7 +225,7 @@ class Curve:
             if hypothesis is not None:
                 raise SemiparError("Give a hypothesis or against=, and not both.")
             self._need_one_variable("A parametric form")
-            return series.test(self._axis.columns(against, series.landmark_rows))
+            return series.test(self._axis.columns(against, self._axis.seen_at(series.landmarks)))
         check_choice("hypothesis", hypothesis := hypothesis or "zero", (*NULLS, *SHAPES))
         if hypothesis in SHAPES:
             self._need_one_variable("A shape")
@@ -282,11 +279,12 @@ class Curve:
             return plots.surface(
                 plots.panels(1, ax)[0], [*smooth.variables, smooth.label], index, self._estimate
             )
-        points = np.linspace(index.min(), index.max(), _PLOT_POINTS)[:, None]
+        points = np.linspace(*smooth.ends, _PLOT_POINTS)
         name, (values, bands) = self._picture(points, alpha, int(derivative), kind)
         bands = {f"{100 * (1 - alpha):g}% {key}": own for key, own in bands.items()}
         scatter = self._residuals(residuals) if residuals else None
-        style = plots.Style(color, label, index[:, 0], rug)
+        data = smooth.distributions[0].landmarks(_RUG) if is_lazy(index) else index[:, 0]
+        style = plots.Style(color, label, data, rug)
         return plots.curve(
             plots.panels(1, ax)[0], (smooth.name, name), points[:, 0], values, bands, style, scatter
         )
@@ -425,6 +423,10 @@ def _derivative(function: Callable[[Array], Array], rows: Array, smooth: Smooth)
     if rows.shape[1] > 2:  # The longer step keeps the first one's rounding small.
         found = found + slope(first, rows[:, :1], *smooth.span, step=1e-4).T * rows[:, 2]
     return found.T
+
+
+def _summed(function: Callable[[Array], Array], smooth: Smooth, rows: Array, weights: Array) -> Any:
+    return sum(weights[own] @ _derivative(function, rows[own], smooth) for own in chunks(len(rows)))
 
 
 def _derivative_weights(curve: SeriesCurve, rows: Array) -> Array:

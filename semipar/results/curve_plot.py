@@ -6,8 +6,11 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.covariance.estimates import critical_value
+from semipar.distribution import quantiles_of
 from semipar.estimators.fit import Fit
 from semipar.inference.fitted_curve import FittedCurve
+from semipar.partitions.lazy import by_row, over_rows
+from semipar.passes import at_hand, row_wise
 from semipar.smoothers.base import Pool
 from semipar.terms.smooth import Smooth
 
@@ -39,7 +42,7 @@ def on_outcome_scale(
     columns = [shares @ block[smooth.rows] for block in layout.columns(sample.inputs)]
     rows = np.tile(np.concatenate([[1.0] * layout.intercept, *columns]), (len(points), 1))
     rows[:, layout.blocks[smooth.key]] += term.centred(points) - shares @ term.centred(smooth.index)
-    index = shares @ (fit.index[smooth.rows] - curve(smooth.index)) + curve(points)
+    index = shares @ (fit.index[smooth.rows] - by_row(curve, smooth.index)) + curve(points)
     se, df = fit.joint.estimates.errors_at(rows.__getitem__, len(rows))
     half, mean = (
         np.where(smooth.covers(points), critical_value(alpha, df) * se, np.nan),
@@ -52,10 +55,12 @@ def partial_residuals(
     fit: Fit, smooth: Smooth, curve: Callable[[Array], Array], binned: bool
 ) -> tuple[Array, Array]:
     """The residuals plus the curve, on its rows; or their means in bins of equally many rows."""
-    index, values = smooth.index, smooth.own_values(fit.resid) + curve(smooth.index)
+    index, values = smooth.index, smooth.own_values(fit.resid) + by_row(curve, smooth.index)
     if not binned:
-        return index[:, 0], values
-    edges = np.quantile(index, np.arange(1, _BINS) / _BINS)
-    codes = np.unique(np.searchsorted(edges, index[:, 0]), return_inverse=True)[1]
-    pool = Pool.of_cells(index, values[:, None], smooth.own_weights(fit.sample.weights), codes)
+        return at_hand(index[:, 0]), at_hand(values)
+    codes = row_wise(
+        quantiles_of(index[:, 0], np.arange(1, _BINS) / _BINS).searchsorted, index[:, 0]
+    )
+    weights = smooth.own_weights(fit.sample.weights)
+    pool = over_rows(Pool.of_cells, index, values[:, None], weights, codes, _BINS).occupied
     return pool.index[:, 0], pool.means[:, 0]

@@ -29,5 +29,5 @@ class DifferencedResults(LassoResults):
             The form, such as ``"x + I(x^2)"``; by default a line in what stands inside ``s()``.
         """
         axis = self.smooth()._axis
-        columns = axis.smooth.index if against is None else axis.columns(against, slice(None))
+        columns = axis.smooth.index if against is None else axis.columns(against, axis.seen)
         return self._differenced.specification_test(columns)

@@ -1,6 +1,6 @@
 """Average marginal effects, by moving one variable of the data at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,9 @@ from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError, shown
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame
-from semipar.formula.values import Cells
+from semipar.formula.values import Cells, FirstValues
+from semipar.partitions.lazy import by_row, over_rows
+from semipar.passes import together
 
 _MOST_LEVELS = 50
 #: In standard deviations of a variable.
@@ -41,41 +43,56 @@ def average_effects(
 
 def _changes(
     data: pd.DataFrame, variable: str, factors: Sequence[Factor], average: Average
-) -> Iterator[tuple[str, Array]]:
-    cells = Cells(variable, data[variable], Frame(data), np.arange(len(data)))
-    values = cells.cleaned()
+) -> list[tuple[str, Array]]:
+    first = over_rows(_first_values, data, variable).values
+    cells = _cells(first.repeat(2).to_frame(variable), variable)  # No level is an identifier.
     jumps = [factor for factor in factors if factor.jumps and variable in factor.variables]
-    if values.dtype == np.float64 and not jumps:
-        if values.isin([0, 1]).all():
-            yield variable, _less(average(variable, 1.0, 1), average(variable, 0.0, 1))
-            return
-        found = _slope(values.to_numpy(), partial(average, variable), _STEP)
-        if any(factor.expression and variable in factor.variables for factor in factors):
-            # An infinite slope, as of a root at zero, shows as one that grows as the step shrinks.
-            coarse = _slope(values.to_numpy(), partial(average, variable), 4 * _STEP)
-            found = found * np.nan if abs(found[0]) > 1.05 * abs(coarse[0]) else found
-        yield variable, found
-        return
+    if cells.cleaned().dtype == np.float64 and not jumps:
+        if cells.cleaned().isin([0, 1]).all():
+            return [(variable, _contrasts(data, partial(average, variable), [0.0, 1.0])[0])]
+        slope = partial(_slope, by_row(_numbers, data, variable), partial(average, variable))
+        if not any(factor.expression and variable in factor.variables for factor in factors):
+            return [(variable, slope(_STEP))]
+        # An infinite slope, as of a root at zero, shows as one that grows as the step shrinks.
+        found, coarse = together(data, (partial(slope, step) for step in (_STEP, 4 * _STEP)))
+        return [(variable, found * np.nan if abs(found[0]) > 1.05 * abs(coarse[0]) else found)]
     if any(len(factor.levels or ()) > _MOST_LEVELS for factor in jumps):
-        return  # Fixed effects, as of states or firms.
-    if values.nunique() > _MOST_LEVELS:
+        return []  # Fixed effects, as of states or firms.
+    if len(first) > _MOST_LEVELS:
         raise IdentificationError(
             f"{shown(variable)} enters through a category or a comparison, so it has no slope, "
             f"and it has over {_MOST_LEVELS} values to compare. Put the category in the data as a "
             "column, and use that in the formula."
         )
-    base, *others = cells.levels(declared=True)
-    start = average(variable, base, 1)
-    for level in others:
-        yield f"{variable}[T.{level}]", _less(average(variable, level, 1), start)
+    levels = cells.levels(declared=True)
+    names = (f"{variable}[T.{level}]" for level in levels[1:])
+    return [*zip(names, _contrasts(data, partial(average, variable), levels), strict=True)]
+
+
+def _cells(data: pd.DataFrame, variable: str) -> Cells:
+    return Cells.of_column(Frame(data), variable, np.arange(len(data)))
+
+
+def _first_values(data: pd.DataFrame, variable: str) -> FirstValues:
+    return FirstValues.of(data[variable], _MOST_LEVELS + 1)
+
+
+def _numbers(data: pd.DataFrame, variable: str) -> Array:
+    return _cells(data, variable).numbers()
+
+
+def _contrasts(data: Any, average: Callable[[Any, Any], Array], levels: list[Any]) -> list[Array]:
+    """The changes from the first of some values to each of the others."""
+    start, *others = together(data, (partial(average, level, 1) for level in levels))
+    return [_less(other, start) for other in others]
 
 
 def _slope(values: Array, average: Callable[[Any, Any], Array], step: float) -> Array:
     """One-sided at the ends of the range, beyond which curves are flat."""
     moves, ends = np.array([step, -step]) * values.std(), (values.min(), values.max())
-    ahead, behind = (np.clip(values + move, *ends) for move in moves)
+    ahead, behind = ((values + move).clip(*ends) for move in moves)
     gap = np.where(ahead > behind, ahead - behind, np.nan)
-    return _less(average(ahead, gap), average(behind, gap))
+    return _less(*together(values, (partial(average, moved, gap) for moved in (ahead, behind))))
 
 
 def _less(first: Array, second: Array) -> Array:

@@ -9,12 +9,14 @@ import pandas as pd
 
 from semipar.errors import IdentificationError, check_choice, listing
 from semipar.estimators.family import FamilyFit
-from semipar.estimators.separation import settled_stretch
+from semipar.estimators.family_start import null_index
+from semipar.estimators.separation import settled_stretches
 from semipar.families import GAUSSIAN, Family
 from semipar.formula.design import Design
+from semipar.passes import at_hand, together
 from semipar.report import plots
 from semipar.report.table import Table, number
-from semipar.results import tables
+from semipar.results import lazily, tables
 from semipar.results.lasso import LassoResults
 from semipar.results.prediction import Points, Prediction
 from semipar.sample import Sample
@@ -49,12 +51,14 @@ class FamilyResults(LassoResults):
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted probabilities, or means."""
-        return pd.Series(self._family_fit.mean, self._design.rows.labels, copy=True)
+        return lazily.labelled(self._family_fit.mean, self._design.rows.labels)
 
     @property
     def resid(self) -> pd.Series:
         """The outcome less its fitted mean."""
-        return self._input.response - self.fittedvalues
+        return lazily.labelled(
+            self._input.response - self._family_fit.mean, self._design.rows.labels
+        )
 
     @cached_property
     def deviance(self) -> float:
@@ -64,13 +68,19 @@ class FamilyResults(LassoResults):
     @cached_property
     def llf(self) -> float | None:
         """The log-likelihood; ``None`` for shares and amounts, which have none."""
+        return self._saturated - self.deviance / 2 if self._input.has_likelihood else None
+
+    @cached_property
+    def _saturated(self) -> float:
         sample = self._input
         best = sample.family.saturated(sample.response) + sample.family.constant(sample.response)
-        return (
-            float(sample.all_weights @ best - self.deviance / 2) if sample.has_likelihood else None
-        )
+        return float(sample.all_weights @ best)
 
-    @property
+    @cached_property
+    def _null_deviance(self) -> float:
+        return self._family_fit.deviance(null_index(self._input))
+
+    @cached_property
     def scale(self) -> float:
         """Pearson's dispersion, which is near one if the outcome has the family's variance."""
         return float(np.sum(self._pearson**2) / self.df_resid)
@@ -78,7 +88,7 @@ class FamilyResults(LassoResults):
     @cached_property
     def rsquared(self) -> float:
         """The share of a constant's deviance that the fit explains; for 0/1, McFadden's."""
-        return 1 - self.deviance / self._family_fit.null_deviance
+        return 1 - self.deviance / self._null_deviance
 
     @property
     def rsquared_within(self) -> float:
@@ -94,8 +104,10 @@ class FamilyResults(LassoResults):
             By default the rows of the fit.
         kind : {"response", "link"}
         """
-        mean, index = self._scale(kind).mean, super().predict(new)
-        return pd.Series(mean(index.to_numpy()), index.index)
+        mean = self._scale(kind).mean
+        return self._at(
+            new, lambda points: points.evaluate(lambda rows: mean(self._fit.predict(rows)))
+        )
 
     def get_prediction(self, new: Any = None, kind: str = "response") -> Prediction:
         """The same as :meth:`predict`, with intervals that are made on the link's scale."""
@@ -104,7 +116,7 @@ class FamilyResults(LassoResults):
     def plot_residuals(self, ax: Any = None) -> Any:
         """Draw Pearson's residuals as :meth:`Results.plot_residuals` does."""
         axes = plots.panels(3, ax)
-        plots.residuals(axes, self._family_fit.mean, self._pearson)
+        plots.residuals(axes, at_hand(self._family_fit.mean), at_hand(self._pearson))
         return axes[0].figure
 
     def _points(self, new: Any) -> Points:
@@ -127,7 +139,7 @@ class FamilyResults(LassoResults):
     def _pearson(self) -> Any:
         sample, index = self._input, self._fit.index
         information = sample.family.information(index).clip(1e-300) / sample.all_weights
-        return sample.family.derivatives(index, sample.response)[1] / np.sqrt(information)
+        return sample.family.score(index, sample.response) / np.sqrt(information)
 
     @property
     def _input(self) -> Sample:
@@ -163,6 +175,9 @@ class FamilyResults(LassoResults):
         return [("Outcome", words), *super()._method()]
 
     def _tables(self, alpha: float) -> list[Table]:
+        sums = ["deviance", "_saturated", "_null_deviance", "_stretches"]
+        sums += ["scale"] * (not self._input.family.is_binary)
+        together(self._input.response, (partial(getattr, self, name) for name in sums))
         facts, coefficients, *curves = super()._tables(alpha)
         units = (
             f"Coefficients are {_UNITS[self.family]}; marginal_effects() has those in the outcome."
@@ -173,11 +188,13 @@ class FamilyResults(LassoResults):
         return [
             replace(facts, title=title[0].upper() + title[1:]),
             replace(coefficients, notes=notes),
-            *(replace(table, notes=[*table.notes, *self._stretches()]) for table in curves),
+            *(replace(table, notes=[*table.notes, *self._stretches]) for table in curves),
         ]
 
+    @cached_property
     def _stretches(self) -> list[str]:
-        rows = ((s, settled_stretch(self._input, s.key)) for s in self._shown_curves)
+        curves = self._shown_curves
+        rows = zip(curves, settled_stretches(self._input, [s.key for s in curves]), strict=True)
         return [
             f"The outcome is the same in all {own.sum():,} rows with {smooth.name} from "
             f"{number(smooth.whole[own].min())} to {number(smooth.whole[own].max())}. There only "

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array, Block, row_norms
-from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit, JointCoefficients, JointModel
 from semipar.formula.design import Design
 from semipar.formula.frame import Frame
 from semipar.inference.series_model import SeriesModel
+from semipar.partitions.lazy import on_part
+from semipar.passes import at_hand, over_parts, together
 from semipar.results.coefficients import tidy_frame
 from semipar.results.effects import average_effects
 from semipar.terms.layout import LINEAR, Inputs
@@ -34,14 +37,20 @@ def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> p
             terms[name] += [key for key in index.levels if key in fit.curves]
     absorbed = {name for term in equation.effects for f in term.all_factors for name in f.variables}
     tables = [tidy_frame(fit.estimates([]), pd.Index([], dtype=str), alpha)]
-    movers: dict[Estimates, _Mover] = {}
-    for name in (name for name, own in terms.items() if own and name not in absorbed):
-        model = _model_for(fit.valid_for(*terms[name]), terms[name])
-        if model.estimates not in movers:
-            movers = {model.estimates: _Mover(design, fit, model, weights)}
-        mover = movers[model.estimates]
-        names, found = average_effects(mover.data, [name], equation.factors, mover, mover.estimates)
-        tables.append(tidy_frame(found, pd.Index(names, dtype=str), alpha))
+    wanted = (name for name, own in terms.items() if own and name not in absorbed)
+    models = ((name, _model_for(fit.valid_for(*terms[name]), terms[name])) for name in wanted)
+    for _, alike in groupby(models, lambda pair: pair[1].estimates):
+        names, (model, *_) = zip(*alike, strict=True)
+        mover = _Mover(design, fit, model, weights)
+        each = partial(
+            average_effects,
+            mover.data,
+            factors=equation.factors,
+            average=mover,
+            estimates=mover.estimates,
+        )
+        for labels, found in together(weights, (partial(each, [name]) for name in names)):
+            tables.append(tidy_frame(found, pd.Index(labels, dtype=str), alpha))
     return pd.concat(tables).rename_axis(f"effect on {fit.sample.name}")
 
 
@@ -63,17 +72,17 @@ class _Mover:
         #: The fit's own model differs from it only by shapes, which stay imposed.
         self._differs = model is not fit.joint
         self._entangled = {
-            *design.raw,
+            *at_hand(design.raw),
             *(name for i in design.outcome.indexes for name in i.variables),
         }
         self._start = self._at(sample.inputs)
         #: How the effects move against each coefficient; without a link that cancels.
         self._absorbed, self.estimates = None, model.estimates
         if sample.effects and not sample.family.is_linear:
-            rows = self._layout.rows(sample.inputs)
-            self._absorbed = rows - sample.effects.within(rows)
+            rows = sample.inputs.each_row(self._layout.rows)
             # The constant then stands for the effects' common level, whose error is its own.
-            self._absorbed[:, 0], root = 0.0, np.pad(model.estimates.root, ((0, 0), (0, 1)))
+            self._absorbed = (rows - sample.effects.within(rows)) * (np.arange(rows.shape[1]) > 0)
+            root = np.pad(model.estimates.root, ((0, 0), (0, 1)))
             root[0] = 0.0
             root[0, -1] = row_norms(sample.all_weights * fit.resid) / np.sqrt(
                 sample.size * fit.df_resid
@@ -81,28 +90,38 @@ class _Mover:
             self.estimates = replace(model.estimates, root=root)
 
     def __call__(self, variable: str, values: Any, per: Any) -> Array:
-        sample, layout, shares = self._fit.sample, self._layout, self._shares / per
+        found, beyond = over_parts(partial(self._sums, variable, values, per), self._shares)
+        return found * np.nan if beyond > _MOST_BEYOND else found
+
+    def _sums(self, variable: str, values: Any, per: Any, part: Any) -> tuple[Array, float]:
+        """What a part adds to that mean, and to the share of rows beyond their curves' data."""
+        sample, layout = self._fit.sample, self._layout
+        values, per, shares, absorbed = on_part((values, per, self._shares, self._absorbed), part)
         column = sample.linear.positions.get(variable)
         if column is not None and variable not in self._entangled:  # Only one column moves.
             at = layout.blocks[LINEAR].start + np.flatnonzero(layout.support == column)
-            change, (columns, index, gap) = values - sample.linear.matrix[:, column], self._start
-            found, slopes = self._mean(columns, index + self._coef[at].sum() * change, gap, shares)
+            matrix, (columns, index, gap) = on_part((sample.linear.matrix, self._start), part)
+            change = values - matrix[:, column]
+            index = index + self._coef[at].sum() * change
+            found, slopes = self._mean(columns, index, gap, shares / per, absorbed)
             found[1 + at] += slopes @ change
-            return found if len(at) else found * np.nan
-        moved = self.data.copy(deep=False)
+            return found if len(at) else found * np.nan, 0.0
+        moved = on_part(self.data, part).copy(deep=False)
         moved[variable] = values
+        effects = tuple(effect.on(part) for effect in sample.inputs.effects)
         try:
-            inputs = self._design.outcome.moved(Frame(moved), sample.linear, sample.inputs.effects)
+            inputs = self._design.outcome.moved(Frame(moved), sample.linear, effects)
         except IdentificationError:  # Some rows would move to a cell without data.
-            return np.full(1 + layout.size, np.nan)
-        found = self._mean(*self._at(inputs), shares)[0]
-        return found * np.nan if self._beyond(inputs) > _MOST_BEYOND else found
+            return np.full(1 + layout.size, np.nan), 0.0
+        return self._mean(*self._at(inputs), shares / per, absorbed)[0], self._beyond(
+            inputs, shares
+        )
 
-    def _beyond(self, inputs: Inputs) -> float:
+    def _beyond(self, inputs: Inputs, shares: Array) -> float:
         """The share of rows that would lie outside the data of their level's curve."""
         smooths = self._fit.sample.smooths
         return sum(
-            self._shares[(factor != 0) & ~smooths[key].covers(inputs.indexes[key])].sum()
+            shares[(factor != 0) & ~smooths[key].covers(inputs.indexes[key])].sum()
             for key, factor in inputs.multipliers.items()
             if not smooths[key].is_coefficient
         )
@@ -116,13 +135,13 @@ class _Mover:
         return columns, fit.predict(inputs), (own + coef[: layout.intercept].sum()) * self._differs
 
     def _mean(
-        self, columns: Sequence[Block], index: Array, gap: Array, shares: Array
+        self, columns: Sequence[Block], index: Array, gap: Array, shares: Array, absorbed: Any
     ) -> tuple[Array, Array]:
         family = self._fit.sample.family
         slopes = shares * family.mean_slope(index)
         gradient = np.concatenate(
             [[slopes.sum()] * self._layout.intercept, *(slopes @ c for c in columns)]
         )
-        if self._absorbed is not None:
-            gradient -= slopes @ self._absorbed
+        if absorbed is not None:
+            gradient -= slopes @ absorbed
         return np.append(shares @ family.mean(index) + slopes @ gap, gradient), slopes

@@ -9,6 +9,7 @@ import pandas as pd
 
 from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates, critical_value
+from semipar.distribution import quantiles_of
 from semipar.effects import FixedEffects
 from semipar.errors import IdentificationError, SemiparError, listing
 from semipar.families import GAUSSIAN, Family
@@ -37,7 +38,7 @@ class Points:
         selection_columns: Regressors | None = None,
     ) -> Points:
         """The columns that a fit kept, for new rows. Those of an equation not given are zero."""
-        frame = Frame(new)
+        frame = Frame.of(new)
         readings = {each: each.new_reading(frame) for each in (selection, outcome) if each}
         rows = np.arange(len(frame))
         for reading in readings.values():
@@ -76,18 +77,17 @@ class Errors:
     """A fit's residuals at weight one, which stand for a new outcome's error."""
 
     resid: Array
+    noise: float
     df_resid: float
     is_normal: bool
 
-    def interval(self, se: Array, alpha: float) -> tuple[Array, Array]:
-        """The ends less the predicted mean, given that mean's standard errors."""
-        rows, noise = len(self.resid), np.sqrt(self.resid @ self.resid / self.df_resid)
-        ends = np.array([-1, 1]) * critical_value(alpha, self.df_resid)
+    def multiples(self, alpha: float) -> Array:
+        """The ends of an interval for one, over their standard deviation."""
         # Under about 2 / alpha rows, no residual is as far out as the quantile that is wanted.
-        if not self.is_normal and alpha / 2 * (rows + 1) >= 1:
-            standard = self.resid / np.sqrt(np.mean(self.resid**2))
-            ends = np.quantile(standard, [alpha / 2, 1 - alpha / 2], method="weibull")
-        return ends[0] * np.hypot(noise, se), ends[1] * np.hypot(noise, se)
+        if self.is_normal or alpha / 2 * ((rows := len(self.resid)) + 1) < 1:
+            return np.array([-1, 1]) * critical_value(alpha, self.df_resid)
+        ends = quantiles_of(self.resid, np.array([alpha / 2, 1 - alpha / 2]), "weibull")
+        return ends / (self.noise * np.sqrt(self.df_resid / rows))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,15 +142,24 @@ class Prediction:
             they follow the residuals' own distribution, and cover on average over the rows.
         """
         check_alpha(alpha)
-        index, se = self._index.to_numpy(), self._se.to_numpy()
         if obs and self._errors is None:
             raise SemiparError(
                 "An interval for a new outcome needs a linear model without selection. Leave obs "
                 "out for that of the mean."
             )
-        half = critical_value(alpha, self._df.to_numpy()) * se
-        ends = self._errors.interval(se, alpha) if self._errors and obs else (-half, half)
-        lower, upper = (self._family.mean(index + end) for end in ends)
+        if self._errors and obs:
+            return self._for_outcomes(self._errors.noise, self._errors.multiples(alpha))
+        return self._for_means(alpha)
+
+    def _for_means(self, alpha: float) -> pd.DataFrame:
+        half = critical_value(alpha, self._df.to_numpy()) * self._se.to_numpy()
+        return self._between(-half, half)
+
+    def _for_outcomes(self, noise: float, multiples: Array) -> pd.DataFrame:
+        return self._between(*np.outer(multiples, np.hypot(noise, self._se.to_numpy())))
+
+    def _between(self, *ends: Array) -> pd.DataFrame:
+        lower, upper = (self._family.mean(self._index.to_numpy() + end) for end in ends)
         return pd.DataFrame({"lower": lower, "upper": upper}, self._index.index)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:

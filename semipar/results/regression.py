@@ -1,7 +1,7 @@
 """What the result of every model has."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array, weighted_mean
+from semipar.arrays import Array
 from semipar.covariance.estimates import Estimates, Test
-from semipar.errors import IdentificationError, SemiparError, shown
+from semipar.errors import IdentificationError, SemiparError, needs_memory, shown
 from semipar.estimators.baseline import plain_least_squares
 from semipar.estimators.combined_curves import Combination, equal_shapes
 from semipar.estimators.fit import Fit
 from semipar.formula.design import Design
+from semipar.formula.foreign import is_dask
 from semipar.formula.index import Index
+from semipar.partitions.lazy import over_rows
+from semipar.passes import at_hand, is_lazy, on_parts
 from semipar.report import plots
 from semipar.report.render import Summary
 from semipar.report.table import number
-from semipar.results import tables
+from semipar.results import lazily, tables
 from semipar.results.axis import Axis
 from semipar.results.bootstrap import Bootstrap, Resampler
 from semipar.results.coefficients import Coefficients, ModelInfo, check_alpha
@@ -76,24 +79,22 @@ class Results(Coefficients):
     @property
     def fittedvalues(self) -> pd.Series:
         """The fit on the rows used."""
-        return pd.Series(self._fit.index, self._design.rows.labels)
+        return lazily.labelled(self._fit.index, self._design.rows.labels)
 
     @property
     def resid(self) -> pd.Series:
         """The outcome less the fit."""
-        return pd.Series(self._fit.resid, self._design.rows.labels, copy=True)
+        return lazily.labelled(self._fit.resid, self._design.rows.labels)
 
     @property
     def scale(self) -> float:
         """The residual variance, at weight one if there are weights."""
-        return self._squares(self._fit.resid) * self._design.weight_scale / self.df_resid
+        return self._fit.squares.residual * self._design.weight_scale / self.df_resid
 
     @property
     def rsquared(self) -> float:
         """The share of the outcome's variance that the fit explains."""
-        sample = self._fit.sample
-        level = weighted_mean(sample.response, sample.weights) * sample.linear.intercept
-        return 1 - self._squares(self._fit.resid) / self._squares(sample.response - level)
+        return 1 - self._fit.squares.residual / self._fit.squares.total
 
     @property
     def rsquared_adj(self) -> float:
@@ -104,18 +105,18 @@ class Results(Coefficients):
     @property
     def rsquared_within(self) -> float:
         """The share that the fit explains of what the absorbed effects leave of the outcome."""
-        return 1 - self._squares(self._fit.resid) / self._fit.within_squares
+        return 1 - self._fit.squares.residual / self._fit.within_squares
 
     @property
     def deviance(self) -> float:
         """The weighted residual sum of squares."""
-        return self._squares(self._fit.resid) * self._design.weight_scale
+        return self._fit.squares.residual * self._design.weight_scale
 
     @property
     def llf(self) -> float | None:
         """The normal log-likelihood of the fit that ``predict`` uses; ``None`` if there is none."""
         sample = self._fit.sample
-        variance = self._squares(self._fit.resid) / sample.size
+        variance = self._fit.squares.residual / sample.size
         return float(
             np.log(sample.root_weights).sum() - sample.size / 2 * (np.log(2 * np.pi * variance) + 1)
         )
@@ -145,9 +146,8 @@ class Results(Coefficients):
         connected group of levels are identified.
         """
         terms, found = self._design.outcome.effects, self._fit.effects
-        seen = (
-            np.bincount(e.codes, minlength=e.count) > 0 for e in self._fit.sample.inputs.effects
-        )
+        effects = self._fit.sample.inputs.effects
+        seen = (over_rows(np.bincount, each.codes, None, each.count) > 0 for each in effects)
         pairs = zip(terms, seen, strict=True)
         return {t.name: pd.Series(found[t.name], t.levels, name=t.name)[own] for t, own in pairs}
 
@@ -212,9 +212,10 @@ class Results(Coefficients):
         -------
         pandas.Series
             With the rows' labels; NaN where a variable is missing. Beyond the range of a smoothed
-            variable, its curve keeps the value at the edge.
+            variable, its curve keeps the value at the edge. For the rows of a Dask frame it is a
+            Dask Series, which is computed when it is used.
         """
-        return self._points(new).evaluate(self._fit.predict)
+        return self._at(new, partial(Points.evaluate, function=self._fit.predict))
 
     def get_prediction(self, new: Any = None) -> Prediction:
         """The expected outcome with its standard error; after a Lasso, given the terms selected.
@@ -230,11 +231,20 @@ class Results(Coefficients):
                 "curve's intervals come from smooth(name).conf_int(). To estimate the effects as "
                 "dummies, write C(name, contr.treatment)."
             )
-        points, joint = self._points(new), self._fit.joint
+        table, fit = self._at(new, self._with_errors), self._fit
+        resid = fit.resid * fit.sample.root_weights * np.sqrt(self._design.weight_scale)
+        noise = np.sqrt(fit.squares.residual * self._design.weight_scale / self.df_resid)
+        errors = Errors(resid, noise, self.df_resid, self.cov_type == "nonrobust")
+        index, se, df = (table[name].rename(None) for name in table.columns)
+        return (lazily.LazyPrediction if is_dask(table) else Prediction)(
+            index, se, df, _errors=errors
+        )
+
+    def _with_errors(self, points: Points) -> pd.DataFrame:
+        joint = self._fit.joint
         mean, inside = points.evaluate(self._fit.predict), self._inside(points.inputs)
         found = Prediction.build(points, mean, joint.layout.rows, joint.estimates, inside)
-        resid = self._fit.resid * self._fit.sample.root_weights * np.sqrt(self._design.weight_scale)
-        return replace(found, _errors=Errors(resid, self.df_resid, self.cov_type == "nonrobust"))
+        return pd.DataFrame({"index": mean, "se": found._se, "df": found._df}, copy=False)
 
     def marginal_effects(self, *, alpha: float = 0.05) -> pd.DataFrame:
         """Average effects of the data's variables on the outcome, through every term that has them.
@@ -292,6 +302,8 @@ class Results(Coefficients):
         progress : bool
             Show a progress bar.
         """
+        if is_lazy(self._fit.resid):
+            raise needs_memory("The bootstrap", "Use the fit's own intervals.")
         if not self._names:
             raise SemiparError(
                 "The bootstrap is for coefficients, and the model has only curves. Their intervals "
@@ -346,7 +358,7 @@ class Results(Coefficients):
     def plot_residuals(self, ax: Any = None) -> Any:
         """Draw the residuals' level, spread and quantiles on three axes; return the figure."""
         axes, fit = plots.panels(3, ax), self._fit
-        plots.residuals(axes, fit.index, fit.resid * fit.sample.root_weights)
+        plots.residuals(axes, at_hand(fit.index), at_hand(fit.resid * fit.sample.root_weights))
         return axes[0].figure
 
     def _absent(self, term: str) -> str:
@@ -470,8 +482,19 @@ class Results(Coefficients):
     def _indexes(self) -> dict[str, Index]:
         return {key: index for index in self._design.outcome.indexes for key in index.levels}
 
-    def _squares(self, values: Array) -> float:
-        return float(np.sum((values * self._fit.sample.root_weights) ** 2))
+    def _at(self, new: Any, function: Callable[[Points], Any]) -> Any:
+        """A function of new rows, or of the fitted ones; lazily if they are in partitions."""
+        sample, labels = self._fit.sample, self._design.rows.labels
+        fitted = partial(lazily.on_fitted, function, labels, sample.inputs)
+        if new is None and is_lazy(labels):
+            return lazily.for_user(on_parts(fitted, labels))
+        if not is_dask(new):
+            return function(self._points(new))
+        # Whatever needs the fitted rows is found here, before the work travels without them.
+        example = on_parts(fitted, labels).example if is_lazy(labels) else fitted(slice(1))
+        _ = sample.effects and sample.effects.probe
+        names = self._design.outcome.variables
+        return lazily.on_partitions(lambda rows: function(self._points(rows)), new, names, example)
 
     def _points(self, new: Any) -> Points:
         sample = self._fit.sample

@@ -1,14 +1,17 @@
 """The smoother protocol, and the criterion by which smoothers tune themselves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from math import prod
+from typing import Any, ClassVar
 
 import numpy as np
 
 from semipar.arrays import Array, group_sums, ratio
-from semipar.passes import row_wise
+from semipar.distribution import Distribution
+from semipar.partitions.lazy import over_rows
+from semipar.passes import look_up, row_wise
 from semipar.smoothers.bases import thinned
 
 #: A curve with intervals gets this many times the degrees of freedom that predict best, because
@@ -86,7 +89,9 @@ def aicc(residual_squares: Array, edf: Array | float, rows: Array | float) -> Ar
     return np.log(np.maximum(residual_squares, 1e-300)) + penalty
 
 
-def effective_rows(index: Array, columns: Array, weights: Array | None) -> Array:
+def effective_rows(
+    index: Array, columns: Array, weights: Array | None, distinct: Sequence[Array] | None = None
+) -> Array:
     """For each column, the number of rows that its tuning may count on.
 
     Under precision weights it is all of them. Sampling weights let a fit chase the heavy rows'
@@ -95,9 +100,11 @@ def effective_rows(index: Array, columns: Array, weights: Array | None) -> Array
     rows = len(index)
     if weights is None:
         return np.full(columns.shape[1], float(rows))
-    cells = Pool.cells(index, max(round(min(rows / 20, 400) ** (1 / index.shape[1])), 2))
-    noise = (columns - Pool.of_cells(index, columns, weights, cells).means[cells]) ** 2
-    found = weights.sum() * ratio(weights @ noise, weights**2 @ noise)
+    each = max(round(min(rows / 20, 400) ** (1 / index.shape[1])), 2)
+    cells, count = _cells(index, each, distinct)
+    pool = over_rows(Pool.of_cells, index, columns, weights, cells, count)
+    noise = (columns - look_up(pool.means, cells)) ** 2
+    found = pool.weights.sum() * ratio(pool.within, weights**2 @ noise)
     return found.clip(min(rows, 30), rows)
 
 
@@ -113,25 +120,54 @@ class Pool:
     within: Array
 
     @classmethod
-    def build(cls, index: Array, columns: Array, weights: Array | None, cells: int) -> Pool:
+    def build(
+        cls,
+        index: Array,
+        columns: Array,
+        weights: Array | None,
+        cells: int,
+        distinct: Sequence[Array] | None = None,
+    ) -> Pool:
         """Merge ties, and neighbours too where a variable has more distinct values than cells."""
-        return cls.of_cells(index, columns, weights, cls.cells(index, cells))
-
-    @staticmethod
-    def cells(index: Array, count: int) -> Array:
-        """Each row's cell, with at most so many along each variable."""
-        codes = np.zeros(len(index), dtype=np.intp)
-        for values in index.T:
-            edges = thinned(np.unique(values), count)
-            codes = codes * len(edges) + row_wise(edges.searchsorted, values)
-        return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        return over_rows(
+            cls.of_cells, index, columns, weights, *_cells(index, cells, distinct)
+        ).occupied
 
     @classmethod
-    def of_cells(cls, index: Array, columns: Array, weights: Array | None, codes: Array) -> Pool:
+    def of_cells(
+        cls, index: Array, columns: Array, weights: Array | None, codes: Array, count: int = 0
+    ) -> Pool:
         """Merge the rows that share a code."""
         weights = np.ones(len(index)) if weights is None else weights
-        totals = np.bincount(codes, weights)
-        means = (group_sums(columns.T * weights, codes) / totals).T
+        totals = np.bincount(codes, weights, count)
+        means = ratio(group_sums(columns.T * weights, codes, count), totals).T
         within = weights @ (columns - means[codes]) ** 2
-        centroids = (group_sums(index.T * weights, codes) / totals).T
+        centroids = ratio(group_sums(index.T * weights, codes, count), totals).T
         return cls(centroids, totals, means, within + 1e-18 * len(index) * columns.var(axis=0))
+
+    @property
+    def occupied(self) -> Pool:
+        """The cells that have rows."""
+        own = self.weights > 0
+        return Pool(self.index[own], self.weights[own], self.means[own], self.within)
+
+    def __add__(self, other: Pool) -> Pool:
+        weights, gaps = self.weights + other.weights, other.means - self.means
+        share = ratio(other.weights, weights)
+        within = self.within + other.within + (self.weights * share) @ gaps**2
+        index = self.index + share[:, None] * (other.index - self.index)
+        return Pool(index, weights, self.means + share[:, None] * gaps, within)
+
+
+def _cells(index: Array, count: int, distinct: Sequence[Array] | None) -> tuple[Array, int]:
+    """Each row's cell, with at most so many along each variable; and the number of cells."""
+    codes: Any = 0
+    edges = [thinned(own, count) for own in distinct or distinct_values(index)]
+    for own, values in zip(edges, index.T, strict=True):
+        codes = codes * len(own) + row_wise(own.searchsorted, values)
+    return codes, prod(map(len, edges))
+
+
+def distinct_values(index: Array) -> list[Array]:
+    """Those of each variable, as its distribution gives them."""
+    return [Distribution.of(values).distinct for values in index.T]

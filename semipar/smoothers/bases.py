@@ -14,6 +14,7 @@ from scipy.interpolate import BSpline
 
 from semipar.arrays import Array, Block, as_dense, ratio
 from semipar.families.probit import mills
+from semipar.partitions.lazy import by_row
 from semipar.passes import is_one_part, row_wise
 
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
@@ -36,7 +37,7 @@ class Basis(ABC):
 
     def dense(self, index: Array) -> Array:
         """The functions' values as an ordinary array."""
-        return as_dense(self(index))
+        return as_dense(by_row(self, index))
 
     def columns(self, index: Array) -> Block:
         """The same for a regression, which takes a sparse matrix where that saves memory."""
@@ -75,7 +76,7 @@ class BSplines(Basis):
 
     def columns(self, index: Array) -> Block:
         """On many rows, only the few values in each that are not zero."""
-        return self(index) if is_one_part(len(index), self.size) else self._sparse(index)
+        return by_row(self if is_one_part(len(index), self.size) else self._sparse, index)
 
     def combined(self, index: Array, coef: Array) -> Array:
         """The values of one spline, or of one in each column."""

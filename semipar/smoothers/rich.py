@@ -9,6 +9,7 @@ import numpy as np
 from scipy.interpolate import BSpline, CubicSpline
 
 from semipar.arrays import Array, ratio
+from semipar.distribution import Distribution
 from semipar.passes import row_wise
 from semipar.smoothers.bases import Basis, BSplines, thinned
 
@@ -52,25 +53,22 @@ class RichBasis(Basis):
         """The prior."""
 
 
-def rich_basis(index: Array, size: int, period: float | None = None) -> RichBasis:
-    """A basis of at most this size, whose knots are points of the data."""
-    if index.shape[1] > 1:
-        return ThinPlate.covering(index, size)
-    knots = _knots(index[:, 0], size + 1, by_position=period is None)
+def rich_splines(values: Distribution, size: int, period: float | None = None) -> RichBasis:
+    """A basis of at most this size in one variable, whose knots are points of the data."""
+    knots = _knots(values, size + 1, by_position=period is None)
     if period is not None:
         return Cyclic(np.append(knots, knots[0] + period))
     # Without these two breaks there is one function for each knot, so they can all be fitted.
-    return RichSplines(
-        np.delete(knots, [1, -2]), 3, knots if np.isin(index[:, 0], knots).mean() > 0.5 else None
-    )
+    on_knots = values.counts[values.cells(knots)].sum()
+    return RichSplines(np.delete(knots, [1, -2]), 3, knots if 2 * on_knots > values.size else None)
 
 
-def _knots(values: Array, count: int, by_position: bool) -> Array:
+def _knots(values: Distribution, count: int, by_position: bool) -> Array:
     """Distinct values at even steps of rank and position; a common value gets a knot of its own."""
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = values.lows, values.counts
     if len(distinct) <= count:
         return distinct
-    shares = counts / len(values)
+    shares = counts / values.size
     position = (distinct - distinct[0]) / (distinct[-1] - distinct[0])
     steps = (shares[1:] + shares[:-1]) / 2 + np.diff(position) * _BY_POSITION / (
         1 - _BY_POSITION

@@ -9,7 +9,15 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.errors import IdentificationError, SemiparError, check_choice, check_count
-from semipar.smoothers.base import UNDERSMOOTHING, Pool, Projection, Smoother, aicc, effective_rows
+from semipar.smoothers.base import (
+    UNDERSMOOTHING,
+    Pool,
+    Projection,
+    Smoother,
+    aicc,
+    distinct_values,
+    effective_rows,
+)
 from semipar.smoothers.bases import (
     Basis,
     BSplines,
@@ -31,7 +39,8 @@ _NAMES = {
     "bspline": "B-spline",
 }
 #: The largest size that the data may choose. Global bases turn collinear sooner.
-_LARGEST = {"polynomial": 15, "fourier": 24, "legendre": 120, "bspline": 120}
+LARGEST_SERIES = 120
+_LARGEST = {"polynomial": 15, "fourier": 24, "legendre": LARGEST_SERIES, "bspline": LARGEST_SERIES}
 
 
 def usual_size(rows: int, variables: int = 1) -> int:
@@ -103,9 +112,11 @@ class Series(Smoother):
         degree = self.family == "polynomial" and self.degree is not None
         return degree or self.df is not None or self.knots is not None
 
-    def first_basis(self, index: Array, size: int | None = None) -> Basis:
+    def first_basis(
+        self, index: Array, size: int | None = None, distinct: list[Array] | None = None
+    ) -> Basis:
         """The basis before the outcome is seen; ``size`` replaces the usual one."""
-        distinct = [np.unique(values) for values in index.T]
+        distinct = distinct or distinct_values(index)
         if self.is_fixed:
             return self._fixed(index, distinct)
         size = size or usual_size(*index.shape)
@@ -113,7 +124,7 @@ class Series(Smoother):
         if self.family in ("polynomial", "fourier") and len(distinct) == 1:
             # On skewed values a global basis turns collinear early; its first functions stand.
             try:
-                Regression([basis(index)], index[:, 0])
+                Regression([basis.columns(index)], index[:, 0])
             except CollinearError as error:
                 return self._of_size(index, distinct, max(int(error.dependent[0]) - 2, 1))
         return basis
@@ -126,25 +137,30 @@ class Series(Smoother):
         weights: Array | None,
         undersmoothing: float = UNDERSMOOTHING,
         limit: int | None = None,
+        distinct: list[Array] | None = None,
     ) -> Basis:
         """A larger basis if the target calls for one, and else the first one itself."""
         if self.is_fixed or isinstance(first, Sum):
             return first
-        distinct = [np.unique(values) for values in index.T]
+        distinct = distinct or distinct_values(index)
         # Near one function for each distinct value, a curve would fit the values' own effects.
         largest = min(
             self._largest(index, distinct), prod(map(len, distinct)) // 3, limit or len(index)
         )
         if largest <= first.size:
             return first
-        pool = Pool.build(index, target[:, None], weights, (400, 40, 12)[len(distinct) - 1])
+        pool = Pool.build(
+            index, target[:, None], weights, (400, 40, 12)[len(distinct) - 1], distinct
+        )
         sizes = [max(first.size // 3, 1), max(int(first.size / undersmoothing), 1)]
         while sizes[-1] < min(largest, 5 * first.size):
             sizes.append(min(ceil(1.3 * sizes[-1]), largest))
         candidates = [self._of_size(pool.index, distinct, size) for size in sizes]
         squares = np.array([_pooled_squares(basis, pool) for basis in candidates])
         edf = np.array([basis.size + 1 for basis in candidates])
-        best = aicc(squares, edf, effective_rows(index, target[:, None], weights)).argmin()
+        best = aicc(
+            squares, edf, effective_rows(index, target[:, None], weights, distinct)
+        ).argmin()
         size = min(int(undersmoothing * candidates[best].size + 0.5), largest)
         grown = self._of_size(index, distinct, size)
         return grown if grown.size > first.size else first

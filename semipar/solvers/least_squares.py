@@ -1,17 +1,18 @@
 """Weighted least squares that is fast when it can be and careful when it must be."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from semipar.arrays import Array, Block, chunks, ratio, row_norms
+from semipar.arrays import Array, Block, ratio, row_norms
 from semipar.effects import FixedEffects, Projection
 from semipar.errors import IdentificationError
 from semipar.memory import check_memory
-from semipar.passes import fill_rows, sum_over_rows
+from semipar.partitions.lazy import LazyRows
+from semipar.passes import as_rows, is_lazy, is_sparse, rows_of, sum_over_rows
 from semipar.solvers.stack import Stack, stack_of
 from semipar.threads import lapack
 
@@ -22,6 +23,8 @@ COLLINEAR = 3e-7
 NEGLIGIBLE = 1e-5
 #: Beyond this inflation of a coefficient's error, X'X has lost digits that users would see.
 _CHOLESKY_LIMIT = 1e3
+#: X'X gives the residuals' squares to ten digits if they are this share of those that cancel.
+_LEAST_LEFT = 1e-5
 
 
 class CollinearError(IdentificationError):
@@ -55,6 +58,8 @@ class Regression:
 
     #: The classical covariance of the scores over the errors' variance, if it is no identity.
     information: Array | None = None
+    #: The weighted means of the constant and the columns, if the fit has found them.
+    means: Array | None = None
 
     def __init__(
         self,
@@ -73,10 +78,12 @@ class Regression:
                 f"The model needs {count + self.df_absorbed:,} coefficients, but has only "
                 f"{len(response):,} rows. Use fewer terms, a smaller df, or a penalty."
             )
-        self.size = len(response)
-        held = sum(block.size // self.size * (1 + sparse.issparse(block)) for block in blocks)
-        check_memory(self.size, held, coefficients=count, levels=self.df_absorbed)
-        columns = [*blocks, response.reshape(self.size, -1)]
+        self.size, self.rows = len(response), rows_of(response)
+        held = sum(block.size // self.size * (1 + is_sparse(block)) for block in blocks)
+        check_memory(
+            0 if is_lazy(response) else self.size, held, coefficients=count, levels=self.df_absorbed
+        )
+        columns = [*blocks, response if response.ndim == 2 else response[:, None]]
         projection = _projection(effects, columns, last) if effects else None
         self._stack = stack = stack_of(columns, weights, intercept, projection)
         gram = stack.gram(last.products if last else None)
@@ -85,7 +92,7 @@ class Regression:
         lengths = np.sqrt(np.diag(gram) + explained)[:count]
         #: The responses' coordinates on ``basis``, a column for each.
         inverse, self.coordinates = _factor(stack, gram, lengths)
-        self._to_basis = inverse / lengths[:, None]
+        self._to_basis, self._squares = inverse / lengths[:, None], np.diag(gram).copy()
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
         #: The response's squares about its mean: within any effects, and between them.
@@ -96,6 +103,7 @@ class Regression:
         if intercept:
             self.total_squares -= float(self.coordinates[0, -1]) ** 2
             self.to_coef[0] -= stack.centres[:count] @ self._to_basis
+            self.means = stack.centres[:count] + gram[0, :count] / gram[0, 0]
         self.coef = self.on_first(count)[1][:, -1]
 
     def on_first(self, count: int) -> tuple[Array, Array]:
@@ -113,43 +121,70 @@ class Regression:
     @cached_property
     def resid(self) -> Array:
         """The response less the fit."""
-        return self._resid(-1)
+        return self.vector(np.eye(self.coordinates.shape[1])[-1])
 
-    def residuals(self) -> Array:
-        """Those of all the responses, a row for each."""
-        return np.array([self._resid(at) for at in range(self.coordinates.shape[1])])
+    @property
+    def fitted(self) -> Array:
+        """The fit of the one response, with any effects and without the weights."""
+        return self._stack.fitted(self._to_basis @ self.coordinates[:, 0])
+
+    @property
+    def fitted_squares(self) -> float:
+        """Its weighted sum of squares, about zero."""
+        own = self.coordinates[:, 0].copy()
+        own[:1] += self._stack.centres[-1] / self._to_basis[:1, :1].ravel()
+        return float(own @ own) + self.squares_absorbed
+
+    def vector(self, on_residuals: Array, on_basis: Array | float = 0.0) -> Array:
+        """A combination of the responses' residuals, and of the rows of ``basis``."""
+        own = self._to_basis @ (on_basis - self.coordinates @ on_residuals)
+        return self._stack.combined(np.append(own, on_residuals))
+
+    @cached_property
+    def unexplained(self) -> Array:
+        """A short row for each response; they have the inner products of the residuals."""
+        count, coordinates = self.coordinates.shape[1], self.coordinates
+        products = self.last.products[-count:, -count:] - coordinates.T @ coordinates
+        cancelled = self._squares[:-count] @ (self._to_basis @ coordinates) ** 2
+        triangle, failed = lapack("dpotrf", products)
+        if (
+            failed
+            or (np.diag(triangle) ** 2 < _LEAST_LEFT * (cancelled + self._squares[-count:])).any()
+        ):
+            resids = [*map(self.vector, np.eye(count))]
+            triangle = _triangle(lambda part: np.array([r[part] for r in resids]), self.rows, count)
+        return triangle.T
 
     def resid_at(self, coef: Array) -> Array:
-        """The residuals under other coefficients."""
-        return self.combination(np.append(-coef, 1.0))
+        """The residuals under other coefficients, on the columns and any other responses."""
+        return self._stack.combined(self._centred(coef))
 
-    def combination(self, weights: Array) -> Array:
-        """A combination of the constant, the columns and the responses, within any effects."""
-        centred = weights.copy()
-        centred[0] += self._stack.centres @ weights
-        return self._stack.combined(centred)
+    def squares_at(self, coef: Array) -> float:
+        """Their sum of squares, which needs no look at the rows."""
+        own, responses = np.split(self._centred(coef), [len(self.coef)])
+        within = lapack("dtrtrs", self._to_basis, own)[0] if len(own) else own
+        parts = within + self.coordinates @ responses, responses @ self.unexplained
+        return float(sum(part @ part for part in parts))
+
+    def _centred(self, coef: Array) -> Array:
+        weights = np.append(-coef, 1.0)
+        weights[0] += self._stack.centres @ weights
+        return weights
 
     @property
     def noise(self) -> float:
         """The errors' standard deviation, at weight one."""
         return float(np.sqrt(self.residual_squares / self.df_resid))
 
-    def _resid(self, response: int) -> Array:
-        coef, own = (
-            self._to_basis @ self.coordinates[:, response],
-            np.eye(self.coordinates.shape[1]),
-        )
-        return self._stack.combined(np.append(-coef, own[response]))
-
     @cached_property
     def residual_squares(self) -> float:
         """The weighted residual sum of squares."""
-        return float(row_norms(self.resid) ** 2)
+        return float(row_norms(self.unexplained[-1]) ** 2)
 
     @cached_property
     def basis(self) -> Array:
         """Orthonormal rows that span the columns."""
-        return fill_rows(self._orthonormal, np.empty((len(self.coef), self.size)))
+        return as_rows(self._orthonormal, len(self.coef), self.rows)
 
     def basis_on(self, rows: slice | Array) -> Array:
         """The basis on some rows, without holding all of a large one until all of it is needed."""
@@ -192,13 +227,31 @@ def _factor(stack: Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
         inverse = lapack("dtrtri", triangle)[0]
         if np.abs(inverse).max() < _CHOLESKY_LIMIT:
             return inverse, inverse.T @ (gram[own, rest] * scale[:, None])
-    triangle = np.empty((0, stack.count))
-    for part in chunks(stack.size, max(4096, 4 * stack.count)):
-        triangle = np.linalg.qr(np.vstack([triangle, stack[part].T]), mode="r")
+    triangle = _triangle(stack.__getitem__, stack.rows, stack.count)
     coordinates, triangle = triangle[own, rest], triangle[own, own] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(*_relations(triangle), lengths)
     return lapack("dtrtri", triangle)[0], coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class _Triangle:
+    """The R of a QR factorisation, which adds up over parts of the rows."""
+
+    upper: Array
+
+    @classmethod
+    def of(cls, columns: Array) -> _Triangle:
+        return cls(np.linalg.qr(columns, mode="r"))
+
+    def __add__(self, other: _Triangle) -> _Triangle:
+        return self.of(np.vstack([self.upper, other.upper]))
+
+
+def _triangle(columns_on: Callable[[Any], Array], rows: int | LazyRows, count: int) -> Array:
+    """That of so many columns, which are given as rows for any part."""
+    found = sum_over_rows(lambda part: _Triangle.of(columns_on(part).T), rows, count).upper
+    return np.pad(found, ((0, count - len(found)), (0, 0)))
 
 
 def _relations(triangle: Array) -> tuple[Array, Array]:
@@ -259,7 +312,7 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
         scaled = columns[:, part] * np.sqrt(weights[part])
         return scaled @ scaled.T
 
-    return sum_over_rows(products, len(weights), len(columns))
+    return sum_over_rows(products, rows_of(weights), len(columns))
 
 
 def matrix_root(square: Array) -> Array:

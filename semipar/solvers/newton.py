@@ -29,39 +29,40 @@ class Ascent:
     converged: bool
 
 
-def _dense_step(gradient: Array, information: Array) -> tuple[Array, bool]:
+def _dense_step(gradient: Array, information: Array) -> tuple[Array, float, bool]:
     _, step, not_concave = lapack("dposv", information, gradient)
     if not_concave:
         values, vectors = np.linalg.eigh(information)
         step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8 * values[-1]))
-    return step, not not_concave
+    return step, gradient @ step, not not_concave
 
 
 def maximise(
     objective: Objective,
     start: Array,
     give_up: Callable[[Array], bool] = lambda point: False,
-    solve: Callable[[Array, Array], tuple[Array, bool]] = _dense_step,
+    solve: Callable[[Array, Array], tuple[Array, float, bool]] = _dense_step,
     tolerance: float = _TOLERANCE,
 ) -> Ascent:
     """Climb to a local maximum, unless ``give_up`` says that the point reached is of no use.
 
-    ``solve`` turns a gradient and an information into a step, and says if that is Newton's own.
+    ``solve`` turns a gradient and an information into a step. It also gives the step's product with
+    the gradient, and says if the step is Newton's own.
     """
     point = start
     loglik, gradient, information = objective(point)
     for _ in range(_MAX_STEPS):
-        step, concave = solve(gradient, information)
-        if gradient @ step < tolerance:
+        step, decrement, concave = solve(gradient, information)
+        if decrement < tolerance:
             return Ascent(point + step, loglik, information, concave)
         for length in 0.5 ** np.arange(40):
             with np.errstate(all="ignore"):
-                trial = objective(point + length * step)
-            if trial[0] >= loglik - 1e-13 * abs(loglik) and np.isfinite(trial[2]).all():
+                trial = objective(moved := point + length * step)
+            if trial[0] >= loglik - 1e-13 * abs(loglik) and np.isfinite(trial[2].sum()):
                 break
         else:
             break
-        point, (loglik, gradient, information) = point + length * step, trial
+        point, (loglik, gradient, information) = moved, trial
         if give_up(point):
             break
     return Ascent(point, loglik, information, False)

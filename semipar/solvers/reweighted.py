@@ -1,7 +1,8 @@
 """A family's maximum by Newton steps that are each a weighted regression, beside any effects."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from semipar.arrays import Array, Block, ratio
 from semipar.effects import FixedEffects
 from semipar.errors import ConvergenceError
 from semipar.families import Family
-from semipar.passes import sum_over_rows
+from semipar.passes import as_rows, rows_of, together
 from semipar.solvers.least_squares import CollinearError, Regression
 from semipar.solvers.newton import maximise
 
@@ -26,8 +27,8 @@ class Maximum(NamedTuple):
     """The index where the search ended."""
 
     point: Array
-    #: The rows whose index has no finite maximum, and the coefficients of the last step.
-    separated: Array
+    #: Any rows whose index has no finite maximum, and the coefficients of the last step.
+    separated: Array | None
     direction: Array
 
 
@@ -46,17 +47,18 @@ class Reweighted:
         self._family, self._response, self._sides = family, response, family.sides(response)
         self._columns, self._intercept, self._effects = columns, intercept, effects
         # So that the tolerances do not depend on the units of an amount.
-        self._weights = weights / family.information(family.link(response.mean(keepdims=True)))
-        self._step = self._direction = np.empty(0)
-        self._is_bounded = False
+        self._weights = weights / family.information(family.link(np.array([response.mean()])))
+        self._step, self._direction = np.zeros_like(response), np.empty(0)
+        #: The rows' slopes and curvatures before the last step, if it could be made.
+        self._before: tuple[Array, Array] | None = None
 
     def maximum(self, start: Array, exact: bool) -> Maximum:
         """Climb from an index in that span. Unless ``exact``, only to within a step or so."""
         tight = max(_EXACT, _EXACT_PER_ROW * len(start))
         for tolerance in (tight,) if exact else (np.sqrt(len(start)), tight):
             ascent = maximise(self._objective, start, solve=self._solve, tolerance=tolerance)
-            if ascent.converged and self._is_bounded:
-                return Maximum(ascent.point, np.zeros(len(start), dtype=bool), self._direction)
+            if ascent.converged and self._is_bounded():
+                return Maximum(ascent.point, None, self._direction)
             start = ascent.point
         if not (separated := self._step * self._sides > _STILL_MOVING).any():
             raise ConvergenceError(
@@ -66,20 +68,12 @@ class Reweighted:
         return Maximum(start, separated, self._direction)
 
     def _objective(self, index: Array) -> tuple[float, Array, Array]:
-        slope, curvature = np.empty((2, len(index)))
+        terms = partial(_terms, self._family, index, self._response, self._weights)
+        loglik, slope, curvature = as_rows(terms, 3, rows_of(index))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(together(index, [loglik.sum, curvature.sum])[0]), slope, curvature
 
-        def terms(part: slice) -> float:
-            with np.errstate(over="ignore", invalid="ignore"):
-                found, weights = (
-                    self._family.derivatives(index[part], self._response[part]),
-                    self._weights[part],
-                )
-                slope[part], curvature[part] = weights * found[1], weights * found[2]
-                return float(np.einsum("i,i->", weights, found[0]))
-
-        return sum_over_rows(terms, len(index), 1), slope, curvature
-
-    def _solve(self, slope: Array, curvature: Array) -> tuple[Array, bool]:
+    def _solve(self, slope: Array, curvature: Array) -> tuple[Array, float, bool]:
         mean = curvature.mean()
         weights = np.maximum(curvature / mean, LEAST_INFORMATION)
         working, effects = (
@@ -89,11 +83,22 @@ class Reweighted:
         try:
             fit = Regression(self._columns, working, weights, self._intercept, None, effects)
         except CollinearError:  # Only rows that the steps so far have made certain told them apart.
-            self._is_bounded = False
-            return np.zeros(len(slope)), False
-        self._step, self._direction = working - fit.resid / np.sqrt(weights), fit.coef
-        # The slopes that the step leaves are orthogonal to every column. If those at a bound keep
-        # their signs, no direction can raise all those rows' likelihoods (Stiemke's lemma).
-        used = ratio(curvature * self._step, slope)
-        self._is_bounded = bool(used.max(where=self._sides != 0, initial=0) < _MOST_USED)
-        return self._step, True
+            return np.zeros_like(slope), 0.0, False
+        self._step, self._direction, self._before = fit.fitted, fit.coef, (slope, curvature)
+        return self._step, mean * fit.fitted_squares, True
+
+    def _is_bounded(self) -> bool:
+        """Whether a maximum exists, by Stiemke's lemma.
+
+        The slopes that a step leaves are orthogonal to every column. If those at a bound keep
+        their signs, no direction can raise all those rows' likelihoods.
+        """
+        assert self._before is not None
+        slope, curvature = self._before
+        used = np.where(self._sides != 0, ratio(curvature * self._step, slope), 0.0)
+        return bool(used.max() < _MOST_USED)
+
+
+def _terms(family: Family, index: Array, response: Array, weights: Array, part: Any) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.array(family.derivatives(index[part], response[part])) * weights[part]

@@ -9,12 +9,21 @@ from scipy import sparse
 
 from semipar.arrays import Array, Block, as_dense, chunks, weighted_mean
 from semipar.effects import Projection
-from semipar.passes import is_one_part, sum_over_rows
+from semipar.partitions.lazy import by_row
+from semipar.passes import (
+    entries_per_row,
+    glance,
+    is_lazy,
+    is_one_part,
+    is_sparse,
+    rows_of,
+    sum_over_rows,
+)
 from semipar.threads import one_blas_thread
 
 #: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
 _BAND = 48
-_ROWS_FOR_CENTRE = 4096
+_ROWS_FOR_CENTRE = 8192
 #: Sparse products pay once the sparse blocks have so many cells for each that is not zero.
 _CELLS_PER_ENTRY = 7
 
@@ -23,9 +32,9 @@ def stack_of(
     blocks: Sequence[Block], weights: Array | None, intercept: bool, projection: Projection | None
 ) -> Stack:
     """The stack with the fastest products. The responses come last; a projection fills in zeros."""
-    own = [block for block in blocks if not isinstance(block, np.ndarray)]
-    cells = sum(block.shape[0] * block.shape[1] for block in own)
-    if projection is None and cells > _CELLS_PER_ENTRY * sum(block.nnz for block in own):
+    own = [*filter(is_sparse, blocks)]
+    cells = sum(block.shape[1] for block in own)
+    if projection is None and cells > _CELLS_PER_ENTRY * sum(map(entries_per_row, own)):
         return SparseStack(blocks, weights, intercept)
     return Stack(blocks, weights, intercept, projection)
 
@@ -47,18 +56,17 @@ class Stack:
         self._blocks, self.root = blocks, None if weights is None else np.sqrt(weights)
         self._starts = list(accumulate((b.shape[1] for b in blocks), initial=int(intercept)))
         self.size, self.count = len(blocks[-1]), self._starts[-1]
-        self.centres = np.zeros(self.count)
+        self.rows, self.centres = rows_of(blocks[-1]), np.zeros(self.count)
         if projection:
             self.centres[1:] = projection.means
-        elif intercept:
+        elif intercept and len(blocks[-1][some := glance(blocks[-1], _ROWS_FOR_CENTRE)]):
             # The constant takes up what a mean of part of the rows leaves.
-            some = slice(None, None, max(self.size // _ROWS_FOR_CENTRE, 1))
             share = None if weights is None else weights[some]
             self.centres[1:] = np.concatenate(
                 [weighted_mean(as_dense(block[some]), share) for block in blocks]
             )
         self.held: Array | None = None
-        if is_one_part(self.size, self.count):
+        if is_one_part(self.size, self.count) and not is_lazy(blocks[-1]):
             self.held = self[:]
 
     def __getitem__(self, rows: slice | Array) -> Array:
@@ -79,13 +87,15 @@ class Stack:
         """One combination of the rows, which needs no copy of them."""
         if self.held is not None:
             return weights @ self.held
-        total = np.full(self.size, weights[: self._starts[0]].sum() - self.centres @ weights)
-        with one_blas_thread():
-            for block, (start, stop) in zip(self._blocks, pairwise(self._starts), strict=True):
-                total += block @ weights[start:stop]
-        if self._projection:
-            total -= self._projection.combined(weights[1:]).fitted()[:, 0]
+        total = self._unweighted(weights, self._blocks)
         return total if self.root is None else np.multiply(total, self.root, out=total)
+
+    def fitted(self, coef: Array) -> Array:
+        """The fit of the one response, without the weights, given coefficients on the rows."""
+        if self.held is None or self._projection:
+            return self._unweighted(np.append(coef, -1.0), self._blocks[:-1])
+        found = coef @ self.held[:-1]
+        return self.centres[-1] + (found if self.root is None else found / self.root)
 
     def gram(self, known: Array | None) -> Array:
         """The inner products, given those of the last rows if they are known."""
@@ -101,6 +111,13 @@ class Stack:
             np.matmul(triangle[: band.stop, band].T, columns[: band.stop], out=found[band])
         return found
 
+    def _unweighted(self, weights: Array, blocks: Sequence[Block]) -> Array:
+        level = weights[: self._starts[0]].sum() - self.centres @ weights
+        total = by_row(_combination, level, np.split(weights, self._starts)[1:], [*blocks])
+        if self._projection:
+            total -= self._projection.combined(weights[1:]).fitted()[:, 0]
+        return total
+
     def _products(self, first: int) -> Array:
         """The inner products of so many first rows with all."""
 
@@ -108,7 +125,7 @@ class Stack:
             rows = self[part]
             return rows[:first] @ rows.T
 
-        return sum_over_rows(products, self.size, self.count)
+        return sum_over_rows(products, self.rows, self.count)
 
 
 class SparseStack(Stack):
@@ -116,36 +133,36 @@ class SparseStack(Stack):
 
     def __init__(self, blocks: Sequence[Block], weights: Array | None, intercept: bool) -> None:
         super().__init__(blocks, weights, intercept, None)
-        kinds = np.array([sparse.issparse(block) for block in blocks])
+        kinds = np.array([*map(is_sparse, blocks)])
         self._is_sparse = np.repeat([False, *kinds], np.diff([0, *self._starts]))
         self.centres[self._is_sparse], self.held = 0.0, None
         self._dense = Stack([*compress(blocks, ~kinds)], weights, intercept, None)
 
     def times_triangle(self, triangle: Array, rows: slice | Array) -> Array:
         """A combination of the first rows for each column of an upper triangle."""
-        is_sparse = self._is_sparse[: len(triangle)]
-        found = self._sparse_on(rows) @ triangle[is_sparse]
-        found += self._dense[rows][: np.sum(~is_sparse)].T @ triangle[~is_sparse]
+        mask = self._is_sparse[: len(triangle)]
+        found = self._sparse_on(rows) @ triangle[mask]
+        found += self._dense[rows][: np.sum(~mask)].T @ triangle[~mask]
         return found.T
 
     def _products(self, first: int) -> Array:
-        is_sparse = self._is_sparse
-        wanted = int(np.sum(~is_sparse[:first]))
+        mask = self._is_sparse
+        wanted = int(np.sum(~mask[:first]))
 
         def products(part: slice) -> tuple[Array, Array, Array]:
-            few, dense = self._sparse_on(part), self._dense[part]
-            return (few.T @ few).toarray(), few.T @ dense.T, dense[:wanted] @ dense.T
+            own, dense = self._sparse_on(part), self._dense[part]
+            return (own.T @ own).toarray(), own.T @ dense.T, dense[:wanted] @ dense.T
 
-        width = self._dense.count + self._sparse.nnz // self.size
-        among, across, rest = sum_over_rows(products, self.size, width)
+        width = self._dense.count + int(entries_per_row(self._sparse))
+        among, across, rest = sum_over_rows(products, self.rows, width)
         found = np.block([[among, across], [across.T[:wanted], rest]])
-        places = np.argsort(np.argsort(~is_sparse, kind="stable"))
+        places = np.argsort(np.argsort(~mask, kind="stable"))
         return found[np.ix_(places[:first], places)]
 
     @cached_property
     def _sparse(self) -> sparse.csr_array:
-        own = [block for block in self._blocks if sparse.issparse(block)]
-        return sparse.hstack(own, format="csr") if len(own) > 1 else own[0]
+        own = [*filter(is_sparse, self._blocks)]
+        return by_row(sparse.hstack, own, format="csr") if len(own) > 1 else own[0]
 
     def _sparse_on(self, rows: slice | Array) -> sparse.csr_array:
         found = self._sparse[rows]
@@ -153,3 +170,11 @@ class SparseStack(Stack):
             return found
         entries = found.data * np.repeat(self.root[rows], np.diff(found.indptr))
         return sparse.csr_array((entries, found.indices, found.indptr), found.shape)
+
+
+@one_blas_thread()
+def _combination(level: float, weights: Sequence[Array], blocks: Sequence[Block]) -> Array:
+    total = np.full(blocks[0].shape[0], level)
+    for block, own in zip(blocks, weights, strict=False):
+        total += block @ own
+    return total

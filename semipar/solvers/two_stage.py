@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from semipar.arrays import Array, Block, row_norms
 from semipar.effects import FixedEffects
 from semipar.errors import IdentificationError
+from semipar.partitions.lazy import by_row
 from semipar.solvers.least_squares import COLLINEAR, CollinearError, Regression
 
 
@@ -52,7 +53,7 @@ class TwoStage(Regression):
             if error.dependent[0] < controls:
                 raise
             self.redundant = error.dependent - controls
-            instruments = np.delete(instruments, self.redundant, axis=1)
+            instruments = by_row(np.delete, instruments, self.redundant, axis=1)
             reduced = Regression(
                 [*exogenous, instruments], responses, weights, intercept, None, effects
             )
@@ -60,7 +61,7 @@ class TwoStage(Regression):
         self.reduced, self.excluded = reduced, slice(controls, len(reduced.coef))
         self.size, self.effects, self.df_absorbed = reduced.size, effects, reduced.df_absorbed
         self.total_squares, self.squares_absorbed = reduced.total_squares, reduced.squares_absorbed
-        self.last = reduced.last
+        self.rows, self.last, self.unexplained = reduced.rows, reduced.last, reduced.unexplained
         #: The endogenous columns and the response, on the orthonormal excluded instruments.
         self.explained = reduced.coordinates[self.excluded]
         self._solve(liml)
@@ -88,20 +89,26 @@ class TwoStage(Regression):
             self.information = block_diag(np.eye(len(controls)), information)
 
     @cached_property
-    def unexplained(self) -> Array:
-        """The reduced form's residuals: a row for each endogenous column, and the response's."""
-        return self.reduced.residuals()
-
-    @cached_property
     def resid(self) -> Array:
         """The response less the fit on the columns themselves."""
         return self.resid_at(self.coef)
 
+    @cached_property
+    def residual_squares(self) -> float:
+        """Their sum of squares."""
+        return self.squares_at(self.coef)
+
     def resid_at(self, coef: Array) -> Array:
-        """The same for other coefficients."""
+        """The residuals under other coefficients."""
+        return self.reduced.resid_at(self._in_reduced_form(coef))
+
+    def squares_at(self, coef: Array) -> float:
+        """Their sum of squares."""
+        return self.reduced.squares_at(self._in_reduced_form(coef))
+
+    def _in_reduced_form(self, coef: Array) -> Array:
         controls, slopes = np.split(coef[np.argsort(self._order)], [self.excluded.start])
-        weights = np.concatenate([-controls, np.zeros(len(self.explained)), -slopes, [1.0]])
-        return self.reduced.combination(weights)
+        return np.concatenate([controls, np.zeros(len(self.explained)), slopes])
 
     def basis_on(self, rows: slice | Array) -> Array:
         """The basis on some rows."""

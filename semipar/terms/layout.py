@@ -1,14 +1,16 @@
 """Terms side by side: the columns of a regression, in blocks with names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array, Block, as_dense
 from semipar.effects import Effect
+from semipar.passes import is_lazy, on_parts
 from semipar.terms.linear import INTERCEPT
 from semipar.terms.smooth import SeriesTerm
 
@@ -36,14 +38,22 @@ class Inputs:
         """The inputs with one more curve's index."""
         return replace(self, indexes={**self.indexes, key: index})
 
+    def each_row(self, function: Callable[[Inputs], Array]) -> Array:
+        """Apply a function that treats each row on its own."""
+        if is_lazy(self.matrix):
+            return on_parts(partial(self._on_part, function), self.matrix)
+        return function(self)
+
+    def _on_part(self, function: Callable[[Inputs], Array], part: Any) -> Array:
+        return function(self[part])
+
     def __getitem__(self, rows: slice | Array) -> Inputs:
         indexes = {key: index[rows] for key, index in self.indexes.items()}
         effects = tuple(effect.on(rows) for effect in self.effects)
         offset, sides = (None if own is None else own[rows] for own in (self.offset, self.sides))
         multipliers = {key: own[rows] for key, own in self.multipliers.items()}
-        return Inputs(
-            self.matrix[rows], indexes, self.selection[rows], effects, offset, multipliers, sides
-        )
+        selection = self.selection[rows] if len(self.selection) else self.selection
+        return Inputs(self.matrix[rows], indexes, selection, effects, offset, multipliers, sides)
 
 
 @dataclass(frozen=True, eq=False)

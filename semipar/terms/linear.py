@@ -10,6 +10,7 @@ import numpy as np
 from semipar.arrays import Array
 from semipar.effects import Effect, FixedEffects, effects_at
 from semipar.errors import IdentificationError, shown
+from semipar.partitions.lazy import by_row
 
 #: No column can have this name.
 INTERCEPT = "Intercept"
@@ -161,7 +162,7 @@ class Regressors:
 
     def on(self, rows: Array) -> Regressors:
         """The columns on some of the rows."""
-        return replace(self, matrix=self.matrix.T.take(rows, axis=1).T)
+        return replace(self, matrix=by_row(_on_rows, self.matrix, rows))
 
     def beside(self, other: Regressors) -> Regressors:
         """These columns, and then those of another equation."""
@@ -213,7 +214,11 @@ class Regressors:
         tolerance = 1e-4 * np.abs(self.matrix[:, column]).max()
         values = self.matrix[:, columns] @ weights
         coef = effects.coefficients(values) if effects else None
-        return Alias(self.origins[columns], weights, values[0], tolerance, coef)
+        return Alias(self.origins[columns], weights, values.mean(), tolerance, coef)
+
+
+def _on_rows(matrix: Array, rows: Array) -> Array:
+    return matrix.T.take(rows, axis=1).T
 
 
 def affordable_columns(rows: int) -> int:

@@ -1,17 +1,19 @@
 """The unknown curves of an equation, and the series that stand for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse, special
 
 from semipar.arrays import Array, Block, as_dense
+from semipar.distribution import Distribution
 from semipar.errors import IdentificationError, SemiparError
-from semipar.passes import is_one_part
+from semipar.partitions.lazy import by_row
+from semipar.passes import is_lazy, is_one_part, together
 from semipar.smoothers.bases import Basis, OnProbability, slope
-from semipar.smoothers.rich import RichBasis, rich_basis
+from semipar.smoothers.rich import RichBasis, ThinPlate, rich_splines
 from semipar.smoothers.series import Series, usual_size
 
 #: The key of the curve in a selection index. Those of the formula's curves start with ``s(``.
@@ -112,30 +114,44 @@ class Smooth:
     @property
     def span(self) -> tuple[float, float]:
         """The ends between which a curve in one variable has a slope."""
-        return (
-            (-self.period, 2 * self.period) if self.period else (self.index.min(), self.index.max())
-        )
+        low, high = self.ends
+        return (-self.period, 2 * self.period) if self.period else (low[0], high[0])
+
+    @cached_property
+    def distributions(self) -> list[Distribution]:
+        """That of each variable."""
+        return [*map(Distribution.of, self.index.T)]
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """Each variable's least value, and its greatest."""
+        own = self.distributions
+        return np.array([each.lows[0] for each in own]), np.array([each.highs[-1] for each in own])
+
+    @property
+    def distinct_values(self) -> list[Array]:
+        """Those of each variable."""
+        return [each.distinct for each in self.distributions]
 
     @cached_property
     def distinct(self) -> int:
-        """The number of distinct points."""
-        return len(np.unique(self.index[:, 0] if len(self.variables) == 1 else self.index, axis=0))
+        """The number of distinct points; of very many, some thousands."""
+        is_curve = len(self.variables) == 1
+        return len(self.distinct_values[0] if is_curve else np.unique(self.index, axis=0))
 
     @cached_property
     def gaps(self) -> Array:
         """The ends of the wide stretches without data."""
-        values = np.unique(self.index[:, 0])
-        steps = np.diff(values) * (self.index.shape[1] == 1 and not self.period)
-        wide = np.flatnonzero(
-            steps > max(_GAP_SHARE * steps.sum(), _GAP_SPACINGS * np.median(steps))
-        )
-        return np.column_stack([values[wide], values[wide + 1]])
+        lows, highs = self.distributions[0].lows, self.distributions[0].highs
+        steps = (lows[1:] - highs[:-1]) * (len(self.variables) == 1 and not self.period)
+        least = max(_GAP_SHARE * (highs[-1] - lows[0]), _GAP_SPACINGS * np.median(steps))
+        return np.column_stack([highs[:-1][steps > least], lows[1:][steps > least]])
 
     def covers(self, index: Array) -> Array:
         """Which points lie within the range of the data, up to rounding, and not in a gap."""
         if self.period:
             return ~np.isnan(index[:, 0])
-        low, high = self.index.min(axis=0), self.index.max(axis=0)
+        low, high = self.ends
         slack = 1e-9 * (high - low)
         after, before = self.gaps[:, 0] + slack[0], self.gaps[:, 1] - slack[0]
         in_gap = ((index[:, :1] > after) & (index[:, :1] < before)).any(axis=1)
@@ -163,16 +179,30 @@ class Smooth:
         """A larger basis if a partial residual calls for one, and else the first."""
         if self.df or self.period or self.endogenous or isinstance(first, RichBasis):
             return first
-        return series.grown_basis(first, self.index, target, weights, undersmoothing, most)
+        return series.grown_basis(
+            first, self.index, target, weights, undersmoothing, most, self.distinct_values
+        )
+
+    def rich_basis(self, size: int) -> RichBasis:
+        """One of at most this size, whose knots are points of the data."""
+        if len(self.variables) > 1:
+            return ThinPlate.covering(self.index, size)
+        return rich_splines(self.distributions[0], size, self.period)
 
     def _first_basis(self, series: Series, size: int | None) -> Basis:
         if not self.period:
-            return series.first_basis(self.index, size)
+            return series.first_basis(self.index, size, self.distinct_values)
         if self.df and self.df >= self.distinct:
             raise IdentificationError(
                 f"df={self.df} needs more than {self.df} distinct values in a period. Lower df."
             )
-        return rich_basis(self.index, max(self.df or size or self.usual_size, 2), self.period)
+        return self.rich_basis(max(self.df or size or self.usual_size, 2))
+
+
+def measure_together(smooths: Sequence[Smooth]) -> None:
+    """On partitions, find all the curves' distributions in one pass."""
+    if smooths and is_lazy(smooths[0].index):
+        together(smooths[0].index, (partial(getattr, each, "distributions") for each in smooths))
 
 
 class SelectionBias(Smooth):
@@ -235,22 +265,27 @@ class SeriesTerm:
         """Those of a regression, on some rows."""
         if multiplier is None:
             return self.basis.columns(index)
-        rows, shape = np.flatnonzero(multiplier), (len(index), self.size)
-        values = (self.basis.dense(index[rows]) - self._origin) * multiplier[rows, None]
-        starts = np.append(0, np.cumsum(multiplier != 0)) * self.size
-        found = sparse.csr_array(
-            (values.ravel(), np.tile(np.arange(self.size), len(rows)), starts), shape
+        found, is_common = (
+            by_row(self._times, index, multiplier),
+            2 * len(self.smooth.index) > len(self.smooth.whole),
         )
-        return found.toarray() if 2 * len(rows) > len(index) or is_one_part(*shape) else found
+        return found.toarray() if is_common or is_one_part(len(index), self.size) else found
 
     @property
     def values(self) -> Array:
         """The same on the sample."""
         return as_dense(self.columns(self.smooth.whole, self.smooth.multiplier))
 
-    def fitted(self, columns: Block, shares: Array) -> SeriesTerm:
-        """The term with its centre, given its columns on the sample."""
-        return replace(self, centre=shares @ columns if self._origin is None else self._origin)
+    def fitted(self, means: Callable[[], Array]) -> SeriesTerm:
+        """The term with its centre, given a way to its columns' means over the sample."""
+        return replace(self, centre=means() if self._origin is None else self._origin)
+
+    def _times(self, index: Array, multiplier: Array) -> sparse.csr_array:
+        rows, shape = np.flatnonzero(multiplier), (len(index), self.size)
+        values = (self.basis.dense(index[rows]) - self._origin) * multiplier[rows, None]
+        starts = np.append(0, np.cumsum(multiplier != 0)) * self.size
+        places = np.tile(np.arange(self.size), len(rows))
+        return sparse.csr_array((values.ravel(), places, starts), shape)
 
     @cached_property
     def _origin(self) -> Array | None:

@@ -8,9 +8,10 @@ from itertools import groupby
 import numpy as np
 
 from semipar.arrays import Array
+from semipar.distribution import Distribution
 from semipar.smoothers.bases import Basis, thinned
 from semipar.smoothers.series import Series
-from semipar.terms.smooth import Smooth
+from semipar.terms.smooth import Smooth, measure_together
 
 #: With more levels than the first, a level's basis stays small: cost grows with the square of all.
 _FEW_LEVELS, _SMALL = 8, 14
@@ -118,20 +119,23 @@ def varying_key(curve: str, by: str, level: str | None) -> str:
 def centred_together(smooths: Iterable[Smooth]) -> list[Smooth]:
     """Some curves; those of each ``by`` with the points that centre them."""
     found: list[Smooth] = []
+    measure_together(smooths := [*smooths])
     for _, group in groupby(smooths, lambda s: (s.name, s.by) if isinstance(s, Varying) else s):
         term = list(group)
         if not (varying := [smooth for smooth in term if isinstance(smooth, Varying)]):
             found += term
             continue
-        low = np.max([smooth.index.min(axis=0) for smooth in term], axis=0)
-        high = np.min([smooth.index.max(axis=0) for smooth in term], axis=0)
-        whole = varying[0].whole
-        shared = whole[((whole >= low) & (whole <= high)).all(axis=1)]
+        lows, highs = zip(*(smooth.ends for smooth in term), strict=True)
+        low, high = np.max(lows, axis=0), np.min(highs, axis=0)
+        points = _quantiles_between(varying[0].whole, low, high)
         # Curves keep their values beyond their rows, so without any, their nearest ends compare.
-        points = (
-            thinned(shared[np.lexsort(shared.T)], _QUANTILES)
-            if len(shared)
-            else (low + high)[None] / 2
-        )
+        points = points if len(points) else (low + high)[None] / 2
         found += [replace(smooth, quantiles=points) for smooth in varying]
     return found
+
+
+def _quantiles_between(index: Array, low: Array, high: Array) -> Array:
+    if len(low) == 1:
+        return Distribution.of(index[:, 0]).between(low[0], high[0]).landmarks(_QUANTILES)[:, None]
+    shared = index[((index >= low) & (index <= high)).all(axis=1)]
+    return thinned(shared[np.lexsort(shared.T)], _QUANTILES)

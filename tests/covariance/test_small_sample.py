@@ -8,8 +8,7 @@ from samples import SELECTION, assert_share, partially_linear, selected, with_gr
 from scipy import linalg
 
 import semipar
-from semipar.covariance import clustered as clustered_covariance
-from semipar.covariance import hat
+from semipar.covariance import by_cluster, hat
 
 
 def by_definition(columns, clusters, contrasts, power=0.5):
@@ -168,7 +167,7 @@ def test_the_exclusion_test_is_the_probits_joint_test():
 def test_clusters_beyond_the_most_influential_count_as_alike(generator, monkeypatch):
     data, firm = frame(generator.standard_normal((600, 2)), generator), np.arange(600) % 200
     exact = semipar.plm("y ~ .", data, cluster=firm).t_test("Intercept").df_denom
-    monkeypatch.setattr(clustered_covariance, "INFLUENTIAL_UNITS", 20)
+    monkeypatch.setattr(by_cluster, "INFLUENTIAL_UNITS", 20)
     assert_allclose(
         semipar.plm("y ~ .", data, cluster=firm).t_test("Intercept").df_denom, exact, rtol=0.02
     )

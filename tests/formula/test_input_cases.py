@@ -472,7 +472,7 @@ def test_callers_variables_do_not_break_the_grammar():
 
 def test_identifier_on_a_million_rows():
     data = pd.DataFrame({"y": np.zeros(10**6), "id": np.arange(10**6)})
-    assert_refused(partial(semipar.plm, "y ~ C(id)", data), DataError, ["1,000,000 levels"])
+    assert_refused(partial(semipar.plm, "y ~ C(id)", data), DataError, ["over 10,000 levels"])
 
 
 # A formula, new rows, and what the message must say.

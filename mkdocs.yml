@@ -23,6 +23,7 @@ nav:
       - instruments.md
       - families.md
       - treatments.md
+      - partitions.md
       - output.md
       - translations.md
       - errors.md

@@ -1,4 +1,4 @@
-"""Fits on Parquet files of a million rows each, on two Dask workers of 2 GB. The files take 15 GB."""
+"""Fits on Parquet files of a million rows each (15 GB in all), on two Dask workers of 2 GB."""
 
 import logging
 import os

@@ -7,7 +7,6 @@ sends few rows with the same products to where the cluster is put together.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,6 @@ from semipar.covariance.hat import INFLUENTIAL_UNITS, MostLeverage
 from semipar.covariance.robust import Adjusted
 from semipar.partitions.parts import Part
 from semipar.solvers.least_squares import matrix_root
-
-#: About so many numbers are put together at once.
-_BATCH = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +61,8 @@ class SplitClusters(Clustered):
         shares = [(effect.levels, effect.share) for effect in crossed]
         finish = partial(_of_whole_clusters, shares, len(errors), power, limit, which)
         split = partial(_split, table, len(labels), self.sizes, finish)
-        batches = min(ceil(table.size / _BATCH), self.count)
-        meat, most = basis.rows.source.total_by_group(split, finish, len(table), batches)
+        sizes = len(self.clusters), len(table), self.count
+        meat, most = basis.rows.source.total_by_group(split, finish, *sizes)
         return matrix_root(meat), most
 
 

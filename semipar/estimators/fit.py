@@ -145,6 +145,8 @@ class Fit:
     #: What is known of all the linear columns and the outcome, if the fit needed it.
     linear_block: LastBlock | None = None
     known_squares: Squares | None = None
+    #: The linear columns' coefficients with each curve as a line, if the fit has found them.
+    plain: Array | None = None
 
     @classmethod
     def of_series(

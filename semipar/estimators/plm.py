@@ -10,13 +10,14 @@ import numpy as np
 from semipar.controls.double_selection import DoubleSelection
 from semipar.controls.policy import affords_all, wants_penalty
 from semipar.errors import IdentificationError, SemiparError
+from semipar.estimators.baseline import with_lines
 from semipar.estimators.fit import Fit
 from semipar.estimators.probit import IndexStep
 from semipar.estimators.refit import refit
 from semipar.estimators.screening import full_regression, screen, screen_wide
 from semipar.estimators.wide import AllControls, SelectedControls
 from semipar.inference.partialling import Partialled, SeriesNuisance, SmootherNuisance
-from semipar.inference.presmooth import rich_term
+from semipar.inference.presmooth import rich_at_once, rich_term
 from semipar.inference.series_model import SeriesRegression
 from semipar.memory import MANY_COPIES, check_memory
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty, SolvedLasso
@@ -80,8 +81,11 @@ def least_squares(
     sample: Sample, curves: Curves, smoother: Smoother, step: IndexStep | None = None
 ) -> Fit:
     """The fit on every term."""
-    regression = full_regression(sample, curves).grown(series_for(smoother))
-    return replace(refit(regression, smoother, step), linear_block=regression.regression.last)
+    series = series_for(smoother)
+    regression = rich_at_once(sample, curves, series) if smoother.is_penalised else None
+    regression = regression or full_regression(sample, curves).grown(series)
+    fit = refit(regression, smoother, step)
+    return replace(fit, linear_block=regression.regression.last, plain=with_lines(regression))
 
 
 def series_for(smoother: Smoother) -> Series:

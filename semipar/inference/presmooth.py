@@ -1,7 +1,8 @@
 """Presmoothing: least squares on bases so rich that they leave no smoothing bias."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from semipar.errors import IdentificationError
 from semipar.inference.resmooth import Fits
 from semipar.inference.series_model import SeriesRegression
 from semipar.memory import TooLargeError
+from semipar.passes import together
 from semipar.sample import Sample
 from semipar.smoothers.rich import RichBasis, Roughness
+from semipar.smoothers.series import Series
+from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: One curve's basis leaves so many rows for each function, and all the curves' together so many.
@@ -30,6 +34,8 @@ _GAIN_WITHIN = 2
 _LEVEL_CELLS = 30_000_000
 #: With more curves than this, their bases do not grow and their roughness only tilts, for speed.
 MOST_ADAPTIVE = 8
+#: With so many rows in all, and for each rich function, a fit on lean bases would serve nothing.
+_TALL, _AMPLE = 20_000, 200
 
 
 def rich_term(sample: Sample, term: SeriesTerm, most: float) -> SeriesTerm:
@@ -52,14 +58,43 @@ def _wanted_size(smooth: Smooth, rows: float) -> float:
     return min(size, rows / _ROWS_PER_FUNCTION, smooth.richest)
 
 
+def rich_at_once(
+    sample: Sample, curves: Mapping[str, SeriesTerm], series: Series
+) -> SeriesRegression | None:
+    """On ample rows, the fit on all terms with rich curves; ``None`` if some need screening."""
+    smooths = [term.smooth for term in curves.values()]
+    if sample.size < _TALL or not all(s.is_penalised and len(s.variables) == 1 for s in smooths):
+        return None
+    most = _most_beside(sample.df_absorbed)
+    tasks = (partial(rich_term, sample, term, most) for term in curves.values())
+    rich = dict(zip(curves, together(sample.response, tasks), strict=True))
+    layout = Layout(dict(rich), np.arange(sample.linear.count), sample.linear.intercept)
+    if sample.free_rows - layout.size < _AMPLE * sum(term.size for term in rich.values()):
+        return None
+    try:
+        regression = SeriesRegression(sample, layout)
+    except IdentificationError, TooLargeError:
+        return None
+    for key, term in regression.grown_curves(curves, series).items():
+        rich[key] = rich_term(sample, term, most) if term.size > rich[key].size else rich[key]
+    return regression.with_curves(rich)
+
+
+def _most_beside(effects: int) -> float:
+    return max(_LEVEL_CELLS / max(effects, 1), _ENOUGH)
+
+
 def presmoothed(regression: SeriesRegression, keys: Collection[str]) -> SeriesRegression:
     """The regression with rich bases for some of its curves."""
     sample, first = regression.sample, [regression.layout.curves[key] for key in keys]
     if not keys:
         return regression
     most = (regression.regression.df_resid + sum(t.size for t in first)) / _ROWS_FOR_ALL / len(keys)
-    most = min(most, max(_LEVEL_CELLS / max(regression.regression.df_absorbed, 1), _ENOUGH))
-    found = _refitted(regression, [rich_term(sample, term, most) for term in first])
+    most = min(most, _most_beside(sample.df_absorbed))
+    terms = [rich_term(sample, term, most) for term in first]
+    pairs = zip(first, terms, strict=True)
+    is_rich = all(isinstance(old.basis, RichBasis) and old.size >= new.size for old, new in pairs)
+    found = regression if is_rich else _refitted(regression, terms)
     # A regressor can be a function of a discrete index, which only smoothness then tells apart.
     found = found or _refitted(
         regression, [rich_term(sample, t, min(most, t.smooth.distinct / 3)) for t in first]

@@ -1,5 +1,6 @@
 """Least squares on series for the curves and on some of the linear columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import LARGEST_SERIES, Series
 from semipar.solvers.least_squares import CollinearError, LastBlock, Regression
 from semipar.terms.layout import LINEAR, Layout
+from semipar.terms.smooth import SeriesTerm
 
 #: Curves do not grow into the last third of the rows, which the noise needs.
 _ROWS_FOR_NOISE = 3
@@ -103,7 +105,17 @@ class SeriesRegression:
         self, series: Series, keys: list[str] | None = None, undersmoothing: float = UNDERSMOOTHING
     ) -> SeriesRegression:
         """The fit with larger bases for the curves whose partial residuals call for them."""
-        curves, sample = dict(self.layout.curves), self.sample
+        return self.with_curves(self.grown_curves(self.layout.curves, series, keys, undersmoothing))
+
+    def grown_curves(
+        self,
+        first: Mapping[str, SeriesTerm],
+        series: Series,
+        keys: list[str] | None = None,
+        undersmoothing: float = UNDERSMOOTHING,
+    ) -> dict[str, SeriesTerm]:
+        """Some first terms for the curves, grown as the fit's partial residuals call for."""
+        curves, sample = dict(first), self.sample
         spare = self.regression.df_resid - sample.free_rows // _ROWS_FOR_NOISE
         keys = [*curves] if keys is None else keys
         # With room for all to grow, none need wait to see what the others leave.
@@ -113,22 +125,28 @@ class SeriesRegression:
                 if spare > sum(LARGEST_SERIES * len(curves[k].smooth.variables) for k in keys)
                 else 1
             )
-            tasks = (partial(self._grown, series, k, undersmoothing, spare) for k in keys[:count])
+            tasks = (
+                partial(self._grown, series, first[k], undersmoothing, spare) for k in keys[:count]
+            )
             for key, basis in zip(keys, together(sample.response, tasks), strict=False):
                 term = curves[key]
                 curves[key] = term if basis is term.basis else replace(term, basis=basis)
                 spare -= basis.size - term.size
             keys = keys[count:]
+        return curves
+
+    def with_curves(self, curves: Mapping[str, SeriesTerm]) -> SeriesRegression:
+        """The fit on other terms for the curves, if the rows afford it; else this one."""
         if curves == self.layout.curves:
             return self
         try:
             layout = replace(self.layout, curves=curves)
-            return SeriesRegression(sample, layout, self.regression.last)
+            return SeriesRegression(self.sample, layout, self.regression.last)
         except IdentificationError, TooLargeError:
             return self
 
-    def _grown(self, series: Series, key: str, undersmoothing: float, spare: int) -> Basis:
-        term, target = self.layout.curves[key], self.resid + self.values[key] @ self.coef(key)
+    def _grown(self, series: Series, term: SeriesTerm, undersmoothing: float, spare: int) -> Basis:
+        target = self.resid + self.values[term.smooth.key] @ self.coef(term.smooth.key)
         most = max(int(self.sample.effective_rows(term.smooth) / 4), 1)
         return term.smooth.grown_basis(
             series,

@@ -60,7 +60,7 @@ class Source(Protocol):
         """Add up what ``work`` returns for each part."""
 
     def total_by_group(
-        self, split: Work, finish: Callable[[Array], Any], width: int, batches: int
+        self, split: Work, finish: Callable[[Array], Any], rows: int, width: int, groups: int
     ) -> Any:
         """The same for work on whole groups of rows.
 

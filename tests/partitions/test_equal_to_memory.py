@@ -10,7 +10,7 @@ from samples import census, in_partitions
 
 import semipar
 from semipar import distribution
-from semipar.covariance import split_clusters
+from semipar.formula.partitioned import source
 from semipar.smoothers import Series
 
 MODELS = [
@@ -82,15 +82,13 @@ def test_any_split_and_order_gives_the_fit_in_memory(seed, model):
 @pytest.mark.parametrize("by", [None, "home"])
 @pytest.mark.parametrize("formula", ["y ~ x | s(wealth)", "y ~ x | s(wealth) + fe(year)"])
 def test_over_a_thousand_clusters_in_several_batches(formula, by, monkeypatch):
-    monkeypatch.setattr(split_clusters, "_BATCH", 100_000)
+    monkeypatch.setattr(source, "_SHUFFLED", 100_000)
     data = census(6000)
     fits = (semipar.plm(formula, own, cluster="home") for own in (in_partitions(data, 1, by), data))
     assert_same(*fits)
 
 
 def test_binned_values_sparse_bases_and_absorbed_categories(monkeypatch):
-    from semipar.formula.partitioned import source
-
     monkeypatch.setattr(distribution, "MOST_VALUES", 2**13)
     monkeypatch.setattr(source, "_MOST_ROWS", 20_000)
     data = census(45_000).assign(town=lambda data: data.home % 600)

@@ -40,12 +40,15 @@ class Files:
     [
         ("y ~ z1 + z2", {"cov_type": "nonrobust"}, 2),
         ("y ~ z1 + z2", {}, 3),
-        ("y ~ z1 | s(z2)", {}, 7),
-        ("y ~ z1 | s(z2) + s(age) + s(school) + s(weight, by=C(year))", {}, 10),
+        ("y ~ z1 | s(z2)", {}, 5),
+        ("y ~ z1 | s(z2) + s(age) + s(school) + s(weight)", {}, 6),
     ],
 )
-def test_only_the_columns_in_use_are_read_in_few_passes(formula, options, passes, capsys):
-    files = Files(census(3000))
+def test_only_the_columns_in_use_are_read_in_few_passes(
+    formula, options, passes, capsys, monkeypatch
+):
+    monkeypatch.setattr("semipar.formula.partitioned.source._MOST_ROWS", 10_000)
+    files = Files(census(40_000))
     str(semipar.plm(formula, files.frame, **options))
     assert files.passes <= passes
     assert set.union(*files.reads) == {name for name in files.frame.columns if name in formula}

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from io import BytesIO
-from itertools import batched
+from itertools import batched, product
+from math import ceil
 from typing import Any
 
 import cloudpickle
@@ -29,6 +30,8 @@ from semipar.threads import one_blas_thread
 
 #: A part's arrays hold about so many numbers in all, on rows between these limits.
 _NUMBERS, _FEWEST_ROWS, _MOST_ROWS = 2**24, 2**11, 2**17
+#: A shuffle holds several copies of a table, so tables have at most about so many numbers.
+_SHUFFLED = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +55,17 @@ class Partitions:
         return self._added(self._tasks(work))
 
     def total_by_group(
-        self, split: Work, finish: Callable[[Array], Any], width: int, batches: int
+        self, split: Work, finish: Callable[[Array], Any], rows: int, width: int, groups: int
     ) -> Any:
         """The same for work on whole groups of rows, which Dask's shuffle puts together."""
-        tasks = self._tasks(split)
+        batches = ceil(rows * width / _SHUFFLED)
+        tasks = self._tasks(split, ceil(batches / self.data.npartitions))
         tables = [dask.delayed(_as_table)(task, width) for task in tasks]
         pieces = dd.from_delayed(tables, _as_table(None, width), verify_meta=False)
-        groups = pieces.shuffle("0", ignore_index=True, npartitions=batches).to_delayed()
+        joined = pieces.shuffle("0", ignore_index=True, npartitions=min(batches, groups))
+        held, finished = dask.delayed(cloudpickle.dumps(finish)), dask.delayed(_finished)
         whole = [dask.delayed(_first)(task) for task in tasks]
-        finishing = dask.delayed(cloudpickle.dumps(finish))
-        return self._added(whole + [dask.delayed(_finished)(finishing, own) for own in groups])
+        return self._added(whole + [finished(held, own) for own in joined.to_delayed()])
 
     def lazily(self, work: Work, example: Any, variables: Iterable[str] | None = None) -> Any:
         """The pandas objects that ``work`` returns, as a Dask one."""
@@ -75,13 +79,15 @@ class Partitions:
         wanted, labels = set(variables), self.data.columns
         return self.data[[label for label in labels if str(label) in wanted] or [*labels[:1]]]
 
-    def _tasks(self, work: Work) -> list[Any]:
+    def _tasks(self, work: Work, cuts: int = 1) -> list[Any]:
+        """So many for each partition."""
         job = _Job.of(work, self.usable)
         # Dask would join the partitions of a few columns, and a message could not name them.
         with dask.config.set({"optimization.tune.active": False}):
             partitions = self._columns(job.variables).to_delayed()
         held, total = dask.delayed(job, traverse=False), dask.delayed(_Job.total)
-        return [total(held, own, at, len(partitions)) for at, own in enumerate(partitions)]
+        places = product(enumerate(partitions), range(cuts))
+        return [total(held, own, at, len(partitions), cut, cuts) for (at, own), cut in places]
 
     def _added(self, tasks: list[Any]) -> Any:
         """The order of the sums is fixed, so that no scheduler or lost worker changes a digit."""
@@ -134,8 +140,9 @@ class _Job:
         rows = min(max(_NUMBERS // pickler.width, _FEWEST_ROWS), _MOST_ROWS)
         return cls(buffer.getvalue(), (*pickler.variables, *usable.variables), rows)
 
-    def total(self, partition: pd.DataFrame, number: int, count: int) -> Any:
-        return reduce(added, self._results(partition, number, count), None)
+    def total(self, partition: pd.DataFrame, number: int, count: int, cut: int, cuts: int) -> Any:
+        own = partition.iloc[cut * len(partition) // cuts : (cut + 1) * len(partition) // cuts]
+        return reduce(added, self._results(own, number, count), None)
 
     def joined(self, partition: pd.DataFrame, empty: Any, partition_info: Any = None) -> Any:
         results = self._results(partition, partition_info["number"], 1)

@@ -22,6 +22,7 @@ from semipar.formula.dependence import HAC, Dependence
 from semipar.formula.design import Design, build_design
 from semipar.formula.foreign import is_dask
 from semipar.formula.parse import ModelFormula, parse
+from semipar.passes import is_lazy
 from semipar.penalty.rules import Penalty, check_penalty
 from semipar.results.differenced import DifferencedResults
 from semipar.results.family import FamilyResults
@@ -138,9 +139,8 @@ def plm(
         kind = SemiparametricTreatmentResults if design.sides else SemiparametricSelectionResults
         return kind(design, fit.outcome, both, fit)
     if sample.instruments:
-        return IVResults.of(
-            design, sample, partial(fit_iv, smoother=chosen, penalty=rule, method=method)
-        )
+        two_stages = partial(fit_iv, smoother=chosen, penalty=rule, method=method)
+        return _settled(IVResults.of(design, sample, two_stages))
     if isinstance(chosen, Difference) and sample.family.is_linear:
         differencing = partial(fit_differenced, smoother=chosen, penalty=rule)
         differenced = differencing(sample)
@@ -316,7 +316,9 @@ def additive(
             "column with at least 10 distinct values. For a linear model use semipar.plm."
         )
     if sample.instruments:
-        return IVResults.of(design, sample, partial(fit_iv, smoother=Spline(), penalty=rule))
+        return _settled(
+            IVResults.of(design, sample, partial(fit_iv, smoother=Spline(), penalty=rule))
+        )
     series = debiased.series if debiased else Spline()
     estimator = partial(fit_additive, series=series, penalty=rule, debiased=debiased)
     return _fitted(design, sample, estimator, series)
@@ -340,10 +342,17 @@ def _fitted(
 ) -> LassoResults:
     """Run a linear estimator: once, or on a family's working samples."""
     if sample.family.is_linear:
-        return LassoResults(design, estimator(sample), estimator)
+        return _settled(LassoResults(design, estimator(sample), estimator))
     penalty = estimator.keywords["penalty"]
     reweighted = partial(fit_family, linear_fit=estimator, smoother=smoother, penalty=penalty)
-    return FamilyResults.of(design, sample, reweighted)
+    return _settled(FamilyResults.of(design, sample, reweighted))
+
+
+def _settled(results: LassoResults) -> LassoResults:
+    """On partitions, make the summary's passes now: the files may later change or go."""
+    if is_lazy(results._fit.resid):
+        results.summary()
+    return results
 
 
 def _family(name: str, parsed: ModelFormula) -> Family:

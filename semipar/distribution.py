@@ -11,9 +11,9 @@ from semipar.partitions.parts import Highest
 
 #: So many distinct values are kept as they are. More are counted in as many bins.
 MOST_VALUES = 2**17
-#: Those bins are then joined into cells, each within one of so many steps of rank and of position.
+#: Those bins are then joined into cells, at so many steps of rank and of position.
 _STEPS = 4096
-#: A bin with a larger share of the rows holds one common value.
+#: A bin with a larger share of the values is split until it has less, or is one common value.
 _COMMON = 5e-4
 
 
@@ -35,15 +35,14 @@ class Distribution:
     def of(values: Array) -> Distribution:
         """That of a column."""
         found = over_rows(_tally, values) or _tally(np.empty(0))
-        return found._in_cells() if found.bits else found
+        if not found.bits:
+            return found
+        while (crowded := found._heavy & (found.lows < found.highs)).any():
+            found = found._split(crowded, values)
+        return found._in_cells()
 
     def __add__(self, other: Distribution) -> Distribution:
-        lows, highs, counts = (
-            np.concatenate([getattr(self, name), getattr(other, name)])
-            for name in ("lows", "highs", "counts")
-        )
-        order = np.argsort(lows, kind="stable")
-        return _binned(lows[order], highs[order], counts[order], max(self.bits, other.bits))
+        return _binned(*self._beside(other), max(self.bits, other.bits))
 
     @property
     def size(self) -> int:
@@ -67,60 +66,68 @@ class Distribution:
         ends = np.column_stack([self.lows, self.highs]).ravel()
         return np.unique(np.interp(np.linspace(0, ranks[-1], _STEPS + 1), ranks, ends))
 
+    @property
+    def values(self) -> Array:
+        """One value of each cell, with both ends."""
+        return np.append(self.lows[:-1], self.highs[-1:])
+
     def cells(self, values: Array) -> Array:
         """The cells of some of its values."""
         return self.lows.searchsorted(values, "right") - 1
 
     def between(self, low: float, high: float) -> Distribution:
         """That of the cells within two ends."""
-        own = (self.lows >= low) & (self.highs <= high)
-        return Distribution(self.lows[own], self.highs[own], self.counts[own], self.bits)
+        return self._among((self.lows >= low) & (self.highs <= high))
 
     def landmarks(self, count: int) -> Array:
         """At most so many values, at even steps of the rows' rank and with both ends."""
         ranks = np.linspace(0, self.size - 1, min(count, self.size)).round()
-        return self.lows[np.cumsum(self.counts).searchsorted(ranks, "right")]
+        return self.values[np.cumsum(self.counts).searchsorted(ranks, "right")]
 
     @property
     def _distinct_in_each(self) -> Array:
-        is_common = self.counts > _COMMON * self.size
-        return np.where(
-            (self.lows == self.highs) | is_common, 1 + (self.lows < self.highs), self.counts
-        )
+        return np.where(self.lows == self.highs, 1, self.counts)
+
+    @property
+    def _heavy(self) -> Array:
+        return self.counts > max(_COMMON * self._distinct_in_each.sum(), 1)
+
+    def _split(self, cells: Array, values: Array) -> Distribution:
+        """With finer bins in place of the cells in a mask, from one more look at the values."""
+        finer = over_rows(_tally_in_cells, self, cells, values)
+        return Distribution(*self._among(~cells)._beside(finer), self.bits)
+
+    def _among(self, cells: Array) -> Distribution:
+        return Distribution(self.lows[cells], self.highs[cells], self.counts[cells], self.bits)
+
+    def _beside(self, other: Distribution) -> tuple[Array, Array, Array]:
+        order = np.argsort(lows := np.append(self.lows, other.lows), kind="stable")
+        highs, counts = np.append(self.highs, other.highs), np.append(self.counts, other.counts)
+        return lows[order], highs[order], counts[order]
 
     def _in_cells(self) -> Distribution:
-        """The bins joined; a common value, and each end, keeps a cell of its own."""
+        """The bins joined; a common value, and the last bin, keeps a cell of its own."""
         ranks, position = self.places, (self.lows - self.lows[0]) / (self.highs[-1] - self.lows[0])
         steps = np.floor(_STEPS * ranks / ranks[-1]) + np.floor(_STEPS * position)
-        alone = self.counts > _COMMON * self.size
+        alone = self._heavy
         new = np.append(True, (np.diff(steps) > 0) | alone[1:] | alone[:-1])
-        found = _joined(self.lows, self.highs, self.counts, np.flatnonzero(new), self.bits)
-        if found.lows[-1] == found.highs[-1]:
-            return found
-        counts, top = np.append(found.counts, 1), found.highs[-1]
-        counts[-2] -= 1
-        return Distribution(
-            np.append(found.lows, top), np.append(found.highs, top), counts, self.bits
-        )
+        new[-1] = True
+        return _joined(self.lows, self.highs, self.counts, np.flatnonzero(new), self.bits)
 
 
 def quantiles_of(values: Array, shares: Array, method: str = "linear") -> Array:
     """Exact quantiles of a column, as numpy's ``"linear"`` or ``"weibull"``."""
-    whole = Distribution.of(values)
-    size, stops = whole.size, np.cumsum(whole.counts)
-    ranks = (shares * (size - 1) if method == "linear" else shares * (size + 1) - 1).clip(
-        0, size - 1
-    )
-    wanted = np.array([np.floor(ranks), np.ceil(ranks)]).astype(np.intp)
-    cells = stops.searchsorted(wanted, "right")
-    found = whole.lows[cells]
-    if whole.bits:  # One more look at the cells that hold them.
-        own = np.isin(np.arange(len(stops)), cells)
-        seen = np.hstack(over_rows(_tally_in_cells, whole, own, values))
-        distinct, counts = seen[:, np.argsort(seen[0])]
-        skipped = np.cumsum(whole.counts * ~own)[cells]
-        found = distinct[np.cumsum(counts).searchsorted(wanted - skipped, "right")]
-    return found[0] + (ranks - wanted[0]) * (found[1] - found[0])
+    whole, size = Distribution.of(values), len(values)
+    ranks = shares * (size - 1) if method == "linear" else shares * (size + 1) - 1
+    wanted = np.array([np.floor(ranks), np.ceil(ranks)]).clip(0, size - 1)
+    while True:
+        cells = np.cumsum(whole.counts).searchsorted(wanted, "right")
+        if not (
+            wide := np.isin(np.arange(len(whole.lows)), cells) & (whole.lows < whole.highs)
+        ).any():
+            below, above = whole.lows[cells]
+            return below + ranks % 1 * (above - below)
+        whole = whole._split(wide, values)
 
 
 def range_at(points: Array, index: Array, columns: Array) -> tuple[Array, Array]:
@@ -136,8 +143,9 @@ def _range_at(points: Array, index: Array, columns: Array) -> Highest:
     return Highest(found)
 
 
-def _tally_in_cells(whole: Distribution, wanted: Array, values: Array) -> list[Array]:
-    return [np.array(np.unique(values[wanted[whole.cells(values)]], return_counts=True))]
+def _tally_in_cells(whole: Distribution, wanted: Array, values: Array) -> Distribution | None:
+    own = values[wanted[whole.cells(values)]]
+    return _tally(own) if len(own) else None
 
 
 def _tally(values: Array) -> Distribution:

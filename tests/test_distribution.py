@@ -21,6 +21,7 @@ def columns():
         "heavy": generator.standard_cauchy(ROWS),
         "seconds": 1.7e9 + 1e4 * generator.random(ROWS),
         "zeros and a top code": np.exp(normal).clip(max=7.3) * (generator.random(ROWS) > 0.3),
+        "two scales": generator.random(ROWS) + 1e6 * (normal > 0),
         "a gap": normal + 20 * (normal > 1),
     }
 
@@ -35,8 +36,9 @@ def test_many_values_are_binned_alike_however_they_are_split(name):
         np.testing.assert_array_equal(getattr(parts, field), getattr(whole, field))
 
     found, distinct = Distribution.of(values), np.unique(values)
-    assert (found.size, found.lows[0], found.lows[-1]) == (ROWS, values.min(), values.max())
+    assert (found.size, *found.values[[0, -1]]) == (ROWS, values.min(), values.max())
     assert len(found.lows) < 10_000
+    assert found.counts[found.lows < found.highs].max() < ROWS / 1000
     ranks = distinct.searchsorted(found.distinct) / len(distinct)
     assert np.abs(ranks - np.linspace(0, 1, len(ranks))).max() < 1e-3
     shares = np.array([0, 0.001, 0.25, 0.5, 0.975, 1])

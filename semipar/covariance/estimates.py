@@ -7,13 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, chunks, row_norms
+from semipar.arrays import Array, row_norms
 from semipar.covariance.hat import Hat
 from semipar.passes import for_each_part
 from semipar.solvers.least_squares import orthonormal_rows
 
-#: So many combinations meet the hat matrix at once.
-_AT_ONCE = 128
 #: With fewer denominator degrees of freedom for each restriction, the HTZ test all but never
 #: rejects (benchmarks/joint_tests.py).
 _LEAST_DENOMINATOR = 1 / 3
@@ -208,15 +206,13 @@ class Estimates:
         hat = self.influence.hat.condensed if isinstance(self.influence, Influence) else None
 
         def fill(part: slice) -> None:
-            rows = weights(part)
-            for some in chunks(len(rows), _AT_ONCE):
-                found = self.combine(rows[some])
-                se[part][some], df[part][some] = found.se, found.max_df
-                if hat and found.influence:
-                    df[part][some] = found._own_df(found.influence.loading, hat, exact=False)
+            found = self.combine(weights(part))
+            se[part], df[part] = found.se, found.max_df
+            if hat and found.influence:
+                df[part] = found._own_df(found.influence.loading, hat, exact=False)
 
         if count:
-            for_each_part(fill, count, max(len(self.coef), _AT_ONCE))
+            for_each_part(fill, count, len(self.coef))
         return se, df
 
     def with_pooled_noise(self) -> Estimates:

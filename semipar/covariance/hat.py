@@ -25,6 +25,8 @@ _AFFORDABLE = 2e8
 _PASS = 30
 #: The side of the largest square matrix that is formed.
 _LARGEST_SIDE = 4000
+#: So many contrasts meet the hat matrix at once, and over so many do so in single precision.
+_AT_ONCE, _MANY_CONTRASTS = 96, 1500
 
 
 class Units(NamedTuple):
@@ -120,20 +122,14 @@ class Hat:
         Unless ``exact``, a bound stands in for the costly part wherever it is sharp.
         """
         contrasts = ratio(contrasts, row_norms(contrasts)[:, None])
-        seen, mean, within, between = np.zeros((4, len(contrasts)))
+        sums = np.zeros((4, len(contrasts)))
         for units, weights in zip(self.units, self._weights, strict=True):
-            squares = units.times(contrasts) ** 2
-            if squares.shape[1] == 1:  # Sums over a unit's rows would only copy.
-                sums, weights = weights[..., 0], weights[..., 0]
-                pairs = np.array([weights[1] ** 2, weights[2] * weights[3]])
-                found = np.vstack([sums[:2] @ squares[:, 0], pairs @ squares[:, 0] ** 2])
-            else:
-                sums = (weights.transpose(1, 0, 2) @ squares).transpose(1, 0, 2)
-                found = np.sum([sums[0], sums[1], sums[1] ** 2, sums[2] * sums[3]], axis=1)
-            seen, mean, within, between = found + np.array([seen, mean, within, between])
+            sums += _sums_for_df(units, weights, contrasts)
+        seen, mean, within, between = sums
         mean, within = mean + 1 - seen, within + (1 - seen) ** 2 / max(self._others, 1)
         wanted = np.flatnonzero(between > self._tolerance(exact) * mean**2)
-        between[wanted] = self._between(contrasts[wanted, None], 2 * between[wanted]) / 2
+        for own in (wanted[some] for some in chunks(len(wanted), 4 * _AT_ONCE)):
+            between[own] = self._between(contrasts[own, None], 2 * between[own]) / 2
         return ratio(mean**2, (within + between) / self.share + self.overlap * mean**2)
 
     def wishart(self, contrasts: Array, exact: bool) -> tuple[float, Array]:
@@ -227,6 +223,27 @@ class Hat:
         squared = (rows @ rows.T) ** 2
         np.fill_diagonal(squared, 0.0)
         return squared
+
+
+def _sums_for_df(units: Units, weights: Array, contrasts: Array) -> Array:
+    """Over the units, for each contrast: two weighted sums of its squares, and two of products."""
+    # Seven digits of the degrees of freedom leave nine of an interval.
+    precision = np.float32 if len(contrasts) > _MANY_CONTRASTS else float
+    rows, contrasts = (own.astype(precision, copy=False) for own in (units.rows, contrasts))
+    rows, found = rows.reshape(-1, rows.shape[2]), np.empty((4, len(contrasts)))
+    pairs = np.array([weights[1] ** 2, weights[2] * weights[3]], precision)[..., 0]
+    weights = weights.astype(precision, copy=False)
+    for some in chunks(len(contrasts), _AT_ONCE):
+        squares = rows @ contrasts[some].T
+        squares *= squares
+        if units.rows.shape[1] == 1:  # Sums over a unit's rows would only copy.
+            found[:2, some] = weights[:2, :, 0] @ squares
+            found[2:, some] = pairs @ np.square(squares, out=squares)
+        else:
+            squares = squares.reshape(*units.leverage.shape, -1)
+            sums = (weights.transpose(1, 0, 2) @ squares).transpose(1, 0, 2)
+            found[:, some] = np.sum([sums[0], sums[1], sums[1] ** 2, sums[2] * sums[3]], axis=1)
+    return found
 
 
 def _pair_variance(rows: Array) -> Array:

@@ -36,7 +36,7 @@ class Adjusted(NamedTuple):
     hat: Hat
     #: Whether the leverage of absorbed effects is approximate.
     approximate: bool = False
-    #: That of the adjusted residuals, if rows are independent.
+    #: The skewness of the adjusted residuals, if rows are independent.
     skewness: float = 0.0
 
 

@@ -7,6 +7,7 @@ sends few rows with the same products to where the cluster is put together.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,12 @@ from semipar.covariance.clustered import Clustered
 from semipar.covariance.equations import Scores
 from semipar.covariance.hat import INFLUENTIAL_UNITS, MostLeverage
 from semipar.covariance.robust import Adjusted
-from semipar.partitions.parts import Part
+from semipar.errors import needs_memory
+from semipar.partitions.parts import Part, added
 from semipar.solvers.least_squares import matrix_root
+
+#: The most numbers that are put together in one place.
+_MOST_HELD = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,26 +65,49 @@ class SplitClusters(Clustered):
         table = np.vstack([*labels, *(effect.entries for effect in crossed), *errors, basis])
         shares = [(effect.levels, effect.share) for effect in crossed]
         finish = partial(_of_whole_clusters, shares, len(errors), power, limit, which)
-        split = partial(_split, table, len(labels), self.sizes, finish)
-        sizes = len(self.clusters), len(table), self.count
-        meat, most = basis.rows.source.total_by_group(split, finish, *sizes)
+        split, width = partial(_split, table, len(labels), self.sizes, finish), len(table)
+        cells = self.count * prod(effect.levels for effect in crossed)
+        if 2 * cells * width**2 <= _MOST_HELD:  # Then the short tables need no shuffle.
+            whole, rest = basis.rows.total(split)
+            meat, most = added(whole, rest and finish(rest.table))
+        elif crossed and self.sizes.max() * width > _MOST_HELD:
+            raise needs_memory(
+                f"A cluster of {self.sizes.max():,} rows, with effects that reach across clusters,",
+                "Use clusters within which the effects' levels lie, or smaller ones.",
+            )
+        else:
+            sizes = len(self.clusters), width, self.count
+            meat, most = basis.rows.source.total_by_group(split, finish, *sizes)
         return matrix_root(meat), most
 
 
 def _split(
     columns: Any, labels: int, sizes: Array, finish: Callable[[Array], Any], part: Part
-) -> tuple[Any, list[Array]]:
+) -> tuple[Any, _Shortened | None]:
     """The result for the clusters that a part holds whole, and short tables for the others."""
     if not columns.rows.count(part):
-        return None, []
+        return None, None
     table = columns[part].T
     codes, distinct = numbered(table[:, 0].astype(np.intp))
     whole = (np.bincount(codes) == sizes[distinct])[codes]
     found = finish(table[whole]) if whole.any() else None
-    return found, [] if whole.all() else _shortened(table[~whole], labels)
+    return found, None if whole.all() else _Shortened(_shortened(table[~whole], labels), labels)
 
 
-def _shortened(table: Array, labels: int) -> list[Array]:
+@dataclass(frozen=True, eq=False)
+class _Shortened:
+    """Some clusters' rows so far, with so many columns of labels."""
+
+    table: Array
+    labels: int
+
+    def __add__(self, other: _Shortened) -> _Shortened:
+        return _Shortened(
+            _shortened(np.vstack([self.table, other.table]), self.labels), self.labels
+        )
+
+
+def _shortened(table: Array, labels: int) -> Array:
     """The rows of each combination of labels, as a triangle wherever that is far shorter."""
     cells = np.zeros(len(table), dtype=np.intp)
     for codes in table[:, :labels].T.astype(np.intp):
@@ -90,7 +118,7 @@ def _shortened(table: Array, labels: int) -> list[Array]:
     for own in np.split(rows[np.argsort(cells[rows])], np.cumsum(sizes[long]))[:-1]:
         triangle = np.linalg.qr(table[own, labels:], mode="r")
         found.append(np.hstack([table[own[: len(triangle)], :labels], triangle]))
-    return found
+    return np.vstack(found)
 
 
 def _of_whole_clusters(

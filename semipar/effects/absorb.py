@@ -175,7 +175,7 @@ class FixedEffects:
 
     @cached_property
     def probe(self) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Both sets of coefficients."""
+        """Arbitrary coefficients, and those that are recovered from their fit."""
         generator, given = np.random.default_rng(0), {}
         for effect in self.effects:
             size = 1.0 if effect.slope is None else np.abs(effect.slope).max() or 1.0

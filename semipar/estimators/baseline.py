@@ -36,7 +36,7 @@ def plain_least_squares(fit: Fit) -> dict[str, float] | None:
 
 
 def with_lines(regression: SeriesRegression) -> Array | None:
-    """Those of the linear columns, where a tall fit's splines hold the lines and so save a pass."""
+    """The linear columns' coefficients with curves as lines, if a tall fit's splines hold those."""
     layout, solved, lines = regression.layout, regression.regression, []
     if is_one_part(solved.size, layout.size) or not layout.curves:
         return None

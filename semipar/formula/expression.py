@@ -15,7 +15,14 @@ import pandas as pd
 
 from semipar.errors import SemiparError, shown, suggestion
 from semipar.formula.frame import Frame
-from semipar.formula.functions import CONVERSIONS, FUNCTIONS, Rewriter, is_logical, waiting
+from semipar.formula.functions import (
+    CONVERSIONS,
+    FUNCTIONS,
+    Rewriter,
+    is_logical,
+    may_see_other_rows,
+    waiting,
+)
 from semipar.formula.limits import MAX_DF, MAX_EXPRESSION_LENGTH, check_size
 from semipar.formula.parse import STRING, Span
 
@@ -47,6 +54,10 @@ _MANY_COLUMNS = ("poly", "bs", "cr", "cs", "cc")
 _ON_MISSING = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
 
 
+def _holds_column(node: ast.AST) -> bool:
+    return any(_ALIAS.fullmatch(getattr(each, "id", "")) for each in ast.walk(node))
+
+
 def _needs_one_truth(node: ast.AST) -> bool:
     """Whether Python would ask a whole column if it is true."""
     if isinstance(node, ast.Compare):
@@ -55,7 +66,7 @@ def _needs_one_truth(node: ast.AST) -> bool:
         asks = isinstance(node, ast.BoolOp | ast.IfExp) or isinstance(
             getattr(node, "op", 0), ast.Not
         )
-    return asks and bool(_ALIAS.search(ast.unparse(getattr(node, "test", node))))
+    return asks and _holds_column(getattr(node, "test", node))
 
 
 class Expression:
@@ -75,6 +86,8 @@ class Expression:
         self.options = "," in ast.unparse(tree)
         #: Whether it calls a method or a function that may look at neighbouring rows.
         self.may_use_order = not all(map(self._ignores_order, ast.walk(tree)))
+        #: Whether it has a step that may look at any other rows, as a mean or a quantile does.
+        self.may_mix_rows = any(may_see_other_rows(node, _holds_column) for node in ast.walk(tree))
         rewriter = Rewriter(FUNCTIONS | self._context)
         self._code, self._states = ast.unparse(rewriter.visit(tree)), rewriter.states
         if not self.variables:

@@ -247,10 +247,11 @@ def _first_column(result: Any) -> pd.Series:
 
 
 def _probes(columns: dict[str, pd.Series], cells: Cells) -> list[Any]:
-    """The rows where the result is lowest and highest, to be evaluated alone at prediction."""
+    """The rows where the result, or a variable, is lowest and highest, to be evaluated alone."""
     result = cells.values
     ranks = result.to_numpy() if result.dtype.kind in "fiub" else cells.distinct[0]
+    numbers = [ranks, *(own.to_numpy() for own in columns.values() if own.dtype == np.float64)]
     return [
         ({name: pd.Series(col.array[[at]]) for name, col in columns.items()}, result.iloc[at])
-        for at in {int(ranks.argmin()), int(ranks.argmax())}
+        for at in {int(at) for own in numbers for at in (own.argmin(), own.argmax())}
     ]

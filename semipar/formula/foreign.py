@@ -19,15 +19,15 @@ def as_table(data: Any) -> Any:
     """A narwhals frame, if narwhals knows the data's library; else ``None``."""
     import narwhals as nw
 
+    if hasattr(data, "__dask_graph__"):
+        raise DataError(
+            "A Dask frame serves plm and additive without a selection equation, and their "
+            "predictions. Here, pass the columns in use after .compute()."
+        )
     table = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(table, nw.Series):
         return table.to_frame()
     if isinstance(table, nw.LazyFrame):
-        if is_dask(data):
-            raise DataError(
-                "A Dask frame serves plm and additive without a selection equation, and their "
-                "predictions. Here, pass the columns in use after .compute()."
-            )
         return table.collect()
     if not isinstance(table, nw.DataFrame) and hasattr(data, "to_pandas"):
         return as_table(data.to_pandas())

@@ -1,7 +1,8 @@
 """What an expression can call, and the conversions that make its operators mean what they say."""
 
 import ast
-from collections.abc import Mapping
+import builtins
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -117,6 +118,33 @@ FUNCTIONS = {
     **{name: _with_defaults(name, constraints="center") for name in ("cr", "cs", "cc")},
 }
 CONVERSIONS = {function.__name__: function for function in (_number, _base, _truth, _defined)}
+
+
+#: The functions of numpy and Python, and the methods of a column, that take each row on its own.
+_NUMPY_ON_ROWS = {"where", "clip", "digitize", "round", "isin", "select", "asarray", "array"}
+_BUILTINS_ON_ROWS = {"abs", "round", "pow"}
+_METHODS_ON_ROWS = {
+    *("abs", "astype", "between", "clip", "isin", "map", "mask", "replace", "round", "where"),
+    *("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge"),
+    *("str", "dt", "values", "to_numpy", "apply"),
+}
+
+
+def may_see_other_rows(node: ast.AST, holds_column: Callable[[ast.AST], bool]) -> bool:
+    """Whether a step of an expression is numpy's, pandas' or Python's, and may mix rows."""
+    if isinstance(node, ast.Attribute) and holds_column(node.value):
+        return node.attr not in _METHODS_ON_ROWS and getattr(node.value, "attr", "") not in (
+            "str",
+            "dt",
+        )
+    if isinstance(node, ast.Subscript):
+        return holds_column(node.value) and getattr(node.value, "attr", "") != "str"
+    if not isinstance(node, ast.Call) or not holds_column(node):
+        return False
+    module, _, name = ast.unparse(node.func).rpartition(".")
+    if module in ("np", "numpy"):
+        return name not in _NUMPY_ON_ROWS and not isinstance(getattr(np, name, None), np.ufunc)
+    return not module and hasattr(builtins, name) and name not in _BUILTINS_ON_ROWS
 
 
 class Rewriter(ast.NodeTransformer):

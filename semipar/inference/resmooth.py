@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import Array, chunks, row_norms
 from semipar.smoothers.rich import Roughness
+from semipar.threads import in_threads
 
 #: Levels of the penalty for each profile.
 _LEVELS = 24
+#: So many profiles are worth a thread.
+_PROFILES_AT_ONCE = 10
 #: The prior weight of each profile of gentle bends.
 _GENTLE_WEIGHT = 0.7
 #: The prior variance of a jump, over that of all the even roughness beside it.
@@ -59,7 +62,7 @@ class Fits:
                 [independent, independent[0] + jumps[:, :, None] * jumps[:, None]]
             )
             prior = np.append(prior, np.full(len(jumps), prior[0] / len(jumps)))
-        variances, vectors = np.linalg.eigh(np.array([*independent, *gentle]))
+        variances, vectors = _diagonalised(np.array([*independent, *gentle]))
         prior = np.append(prior, [_GENTLE_WEIGHT] * len(gentle))
         #: Gentle profiles cannot allow for what the data hardly show, so intervals do without them.
         self._cautious = (np.arange(len(prior)) < len(independent))[:, None]
@@ -116,6 +119,12 @@ class Fits:
     def _average(self, weights: Array, kept: Array) -> Array:
         roots = np.hstack([self.free, *(self.directions * np.sqrt(weights[:, None] @ kept))])
         return roots @ roots.T
+
+
+def _diagonalised(squares: Array) -> tuple[Array, Array]:
+    parts = [squares[some] for some in chunks(len(squares), _PROFILES_AT_ONCE)]
+    values, vectors = zip(*in_threads(np.linalg.eigh, parts), strict=True)
+    return np.concatenate(values), np.concatenate(vectors)
 
 
 def penalty_of(smoothing: Array) -> Array:

@@ -112,6 +112,7 @@ class Lazy(NDArrayOperatorsMixin):
         return _like(self, getitem, self, key)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None) -> Any:
+        """Nothing is changed in place, so ``out`` gets nothing: use the result."""
         if method != "__call__":
             raise needs_memory("This step")
         if ufunc is np.matmul:
@@ -142,14 +143,16 @@ class Lazy(NDArrayOperatorsMixin):
 
     def sum(self, axis: int | None = None) -> Any:
         """As numpy's; like those below, over all cells or along the rows."""
-        return self._reduced(np.sum, _moments(self).total, axis)
+        found = self._reduced(np.sum, _moments(self).total, axis)
+        return found if self.example.dtype.kind == "f" else found.astype(np.int64)
 
     def mean(self, axis: int | None = None) -> Any:
         """As numpy's."""
         return self._reduced(np.mean, _moments(self).total / int(self.rows), axis)
 
     def std(self, axis: int | None = None) -> Any:
-        """As numpy's, for each column."""
+        """As numpy's, along the rows."""
+        assert self.ndim == 1 or axis == self.is_transposed
         return np.sqrt(_moments(self).squares / int(self.rows))
 
     def min(self, axis: int | None = None, initial: float = np.inf) -> Any:

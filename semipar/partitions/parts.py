@@ -64,8 +64,8 @@ class Source(Protocol):
     ) -> Any:
         """The same for work on whole groups of rows.
 
-        ``split`` returns its result for the groups that a part holds whole, and tables of a
-        ``width`` for the others, with their numbers first. ``finish`` gets whole groups of those.
+        ``split`` returns its result for the groups that a part holds whole, and something whose
+        ``table`` has the others' rows, with their numbers first. ``finish`` gets whole groups.
         """
 
     def lazily(self, work: Work, example: Any) -> Any:

@@ -5,10 +5,11 @@ thread runs at a time, so the order of the work is fixed.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from semipar.partitions.parts import Source, Work, each_of
@@ -35,22 +36,21 @@ class _SharedPasses:
         self._asked: list[Future[Any]] = []
 
     def run(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        results, messages = [], []
-        with ThreadPoolExecutor(len(tasks)) as threads:
-            try:
-                for task in tasks:
-                    results.append(threads.submit(self._work, task))
+        results, messages = [Future[Any]() for _ in tasks], []
+        try:
+            for task, result in zip(tasks, results, strict=True):
+                Thread(target=self._work, args=(task, result), name="shared pass").start()
+                messages.append(self._messages.get())
+            while waiting := [message for message in messages if message]:
+                works, messages = [work for work, _ in waiting], []
+                sums = total(self._source, partial(each_of, works)) or [None] * len(works)
+                for (_, answer), found in zip(waiting, sums, strict=True):
+                    answer.set_result(found)
                     messages.append(self._messages.get())
-                while waiting := [message for message in messages if message]:
-                    works, messages = [work for work, _ in waiting], []
-                    sums = total(self._source, partial(each_of, works)) or [None] * len(works)
-                    for (_, answer), found in zip(waiting, sums, strict=True):
-                        answer.set_result(found)
-                        messages.append(self._messages.get())
-            finally:  # After an error or Ctrl-C, no thread may be left waiting.
-                self._is_over = True
-                for answer in self._asked:
-                    answer.cancel()
+        finally:  # After an error or Ctrl-C, no thread may be left waiting.
+            self._is_over = True
+            for answer in self._asked:
+                answer.cancel()
         return [result.result() for result in results]
 
     def ask(self, work: Work) -> Any:
@@ -60,9 +60,10 @@ class _SharedPasses:
         self._messages.put((work, answer))
         return answer.result()
 
-    def _work(self, task: Callable[[], Any]) -> Any:
+    def _work(self, task: Callable[[], Any], result: Future[Any]) -> None:
         _sharing.set(self)
         try:
-            return task()
-        finally:
-            self._messages.put(None)
+            result.set_result(task())
+        except BaseException as error:  # It is raised again in the caller's thread.
+            result.set_exception(error)
+        self._messages.put(None)

@@ -1,7 +1,7 @@
 """The result of a model with instruments."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from semipar.errors import SemiparError
@@ -121,7 +121,7 @@ class IVResults(LassoResults):
     def _chooses_terms(self) -> bool:
         return any(self._iv.choice)
 
-    @property
+    @cached_property
     def _least_squares(self) -> dict[str, float] | None:
         return plain_least_squares(self._fit)
 

@@ -447,7 +447,7 @@ class Results(Coefficients):
             "Within R-squared": number(self.rsquared_within, digits) if effects else "",
         }
 
-    @property
+    @cached_property
     def _least_squares(self) -> dict[str, float] | None:
         """What plain least squares gives, if that is another model."""
         fit = self._fit

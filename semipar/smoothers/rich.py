@@ -65,7 +65,7 @@ def rich_splines(values: Distribution, size: int, period: float | None = None) -
 
 def _knots(values: Distribution, count: int, by_position: bool) -> Array:
     """Distinct values at even steps of rank and position; a common value gets a knot of its own."""
-    distinct, counts = values.lows, values.counts
+    distinct, counts = values.values, values.counts
     if len(distinct) <= count:
         return distinct
     shares = counts / values.size

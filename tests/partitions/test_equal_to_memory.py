@@ -10,6 +10,7 @@ from samples import census, in_partitions
 
 import semipar
 from semipar import distribution
+from semipar.covariance import split_clusters
 from semipar.formula.partitioned import source
 from semipar.smoothers import Series
 
@@ -20,6 +21,7 @@ MODELS = [
     ("y ~ scale(x) + poly(age, 3) + bs(wealth, df=5) + center(standardize(z1) + z2)", {}),
     ("scale(y) ~ C(scale(x) > 0.5) + bs(z2, df=4, lower_bound=-1) | s(scale(age))", {}),
     ("y ~ x + female | s(wealth)", {}),
+    ("y ~ bs(z1, df=5, upper_bound=1, extrapolation='extend') + poly(x, 2, raw=True)", {}),
     ("y ~ x + offset(z1) | s(log(wealth)) + s(age)", {"weights": "weight"}),
     ("y ~ x | s(wealth, df=6) + s(age, period=12)", {"cov_type": "HC0"}),
     ("y ~ x | s(z2)", {"smoother": "series"}),
@@ -83,6 +85,7 @@ def test_any_split_and_order_gives_the_fit_in_memory(seed, model):
 @pytest.mark.parametrize("formula", ["y ~ x | s(wealth)", "y ~ x | s(wealth) + fe(year)"])
 def test_over_a_thousand_clusters_in_several_batches(formula, by, monkeypatch):
     monkeypatch.setattr(source, "_SHUFFLED", 100_000)
+    monkeypatch.setattr(split_clusters, "_MOST_HELD", 10_000)
     data = census(6000)
     fits = (semipar.plm(formula, own, cluster="home") for own in (in_partitions(data, 1, by), data))
     assert_same(*fits)
@@ -97,6 +100,17 @@ def test_binned_values_sparse_bases_and_absorbed_categories(monkeypatch):
         ("y ~ x + C(town) | s(wealth, df=5) + fe(year)", {"cluster": "state"}),
     ):
         assert_same(*(semipar.plm(formula, own, **options) for own in (in_partitions(data), data)))
+
+
+def test_a_stretch_of_like_outcomes_is_reported_as_in_memory():
+    data = census()
+    data.loc[data.age > 62, "works"] = "no"
+    fits = [
+        semipar.plm("works ~ x | s(age)", own, family="logit")
+        for own in (in_partitions(data), data)
+    ]
+    assert "The outcome is the same in all" in str(fits[0]) or "predicted perfectly" in str(fits[0])
+    assert_same(*fits)
 
 
 def test_separated_rows_and_collinear_columns_go_as_in_memory():

@@ -1,6 +1,7 @@
 """What a fit reads of a Dask frame, and what it says about one that it cannot use."""
 
 import os
+import pickle
 import threading
 
 import dask
@@ -102,6 +103,10 @@ def test_a_bad_cell_is_named(column, cell, formula, options, words, monkeypatch)
         ("y ~ x", {"cluster": ["state", "year"]}, "Cluster one way"),
         ("y ~ x", {"cov_type": "HAC", "time": "year"}, "Cluster by"),
         ("y ~ x", {"weights": np.ones(1500)}, "Make it a column"),
+        ("y ~ I(age.clip(upper=age.quantile(0.99)))", {}, "as a column"),
+        ("y ~ I(x - np.mean(x))", {}, "as a column"),
+        ("y ~ I(x / max(x))", {}, "as a column"),
+        ("y ~ I(sector.cat.codes)", {}, "as a column"),
         ("y ~ x | select(female ~ x + z1)", {}, "select"),
         ("y ~ x | treat(female ~ x + z1)", {}, "treat"),
     ],
@@ -113,6 +118,23 @@ def test_what_needs_memory_is_refused_before_anything_is_read(formula, options, 
     assert not files.reads
 
 
+def top_coded(values):
+    return values.clip(upper=values.quantile(0.999))
+
+
+def test_the_summary_and_a_pickle_need_the_data_no_more():
+    files = Files(census())
+    data = files.frame.map_partitions(lambda rows: rows)
+    for formula, family in (
+        ("y ~ x + iv(school ~ z1) | s(age)", "gaussian"),
+        ("visits ~ x | s(age)", "poisson"),
+    ):
+        fit = semipar.plm(formula, data, family=family)
+        files.reads.clear()
+        assert str(fit) and str(semipar.compare([fit])) and not files.reads
+        assert str(pickle.loads(pickle.dumps(fit))) == str(fit)
+
+
 def test_other_refusals():
     data = census()
     split = in_partitions(data)
@@ -121,8 +143,8 @@ def test_other_refusals():
         (lambda: semipar.additive("y ~ s(x)", split, method="debiased"), SemiparError, "debiased"),
         (lambda: semipar.plm("y ~ x", split).bootstrap(), SemiparError, "own intervals"),
         (lambda: semipar.plm("y ~ cr(x, df=4)", split), SemiparError, r"Use s\(\)"),
-        (lambda: semipar.plm("y ~ I(x - x.mean())", split), FormulaError, "partitions would be"),
-        (lambda: semipar.plm("y ~ I(z1.cumsum())", split), FormulaError, "depends on"),
+        (lambda: semipar.plm("y ~ top_coded(x)", split), FormulaError, "partitions would be"),
+        (lambda: semipar.plm("y ~ s(x)", split).smooth().predict(split.x), DataError, "compute"),
         (lambda: semipar.plm("y ~ x + I(age**2) | s(age)", split), IdentificationError, "absorbs"),
         (lambda: semipar.plm("y ~ state | fe(home)", split), IdentificationError, "absorbed"),
         (lambda: semipar.plm("y ~ s(state) + fe(home)", split), IdentificationError, "absorbed"),
@@ -143,7 +165,21 @@ def test_other_refusals():
     ):
         with pytest.raises(error, match=words):
             call()
-    assert not [thread for thread in threading.enumerate() if "ThreadPool" in thread.name]
+
+
+def test_an_error_in_a_shared_pass_leaves_no_thread_waiting():
+    data = census().assign(age=lambda data: data.age.mask(data.index == 1900, 0))
+    with pytest.raises(DataError, match="row 1900"):
+        semipar.plm("y ~ s(z1) + s(z2) + s(log(age))", in_partitions(data))
+    for thread in (each for each in threading.enumerate() if each.name == "shared pass"):
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_a_cluster_that_no_worker_could_hold_is_refused(monkeypatch):
+    monkeypatch.setattr("semipar.covariance.split_clusters._MOST_HELD", 500)
+    with pytest.raises(SemiparError, match="reach across"):
+        semipar.plm("y ~ x | fe(home)", in_partitions(census()), cluster="year")
 
 
 def test_data_that_change_between_passes_are_refused():
@@ -163,7 +199,9 @@ def test_files_with_their_own_categories_and_types(tmp_path):
     def halved(values):
         return values / 2
 
-    formula = "y ~ halved(x) + female + sector + grade | s(age)"
+    formula = (
+        "y ~ halved(x) + I(z1.clip(-1, 1)) + C(works.str[:1]) + female + sector + grade | s(age)"
+    )
     for stored, whole in (
         (dd.read_parquet(tmp_path / "*.parquet"), data.dropna(subset="sector")),
         (dd.read_csv(tmp_path / "all.csv", blocksize=60_000), pd.read_csv(tmp_path / "all.csv")),

@@ -11,7 +11,7 @@ from semipar.arrays import Array
 from semipar.covariance import Covariance, make_covariance
 from semipar.covariance.split_clusters import SplitClusters
 from semipar.effects import Effect, FixedEffects
-from semipar.errors import needs_memory
+from semipar.errors import needs_memory, shown
 from semipar.families import Family
 from semipar.formula.dependence import HAC, Dependence
 from semipar.formula.design import Design, Model, Rows, all_zero, by_gaps, focus_names
@@ -97,6 +97,12 @@ class _Rows:
         self._plain = {factor for own in readings for factor in own.plain}
         factors = [model.outcome.response, *(f for each in self._equations for f in each.factors)]
         self._expressions = [factor for factor in dict.fromkeys(factors) if factor.expression]
+        for factor in self._expressions:
+            if factor.expression and factor.expression.may_mix_rows:
+                raise needs_memory(
+                    f"{shown(factor.label)} may depend on other rows than its own, and so",
+                    "Use center(x) or scale(x), or compute the term as a column.",
+                )
         self._waiting = [f for f in self._expressions if f.expression and f.expression.wait()]
         if any(f in self._waiting for term in model.outcome.effects for f in term.all_factors):
             raise needs_memory("A transform inside fe()", "Compute it as a column.")

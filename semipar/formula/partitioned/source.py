@@ -44,6 +44,10 @@ class Partitions:
     at_hand: PartitionFrame | None = None
     made: Counter[str] = field(default_factory=Counter)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A Dask graph can hold functions that an ordinary pickle refuses.
+        return _unpickled, (cloudpickle.dumps(self.data), self.usable, self.at_hand)
+
     @cached_property
     def glance(self) -> Part:
         """Some thousands of rows from all over the data."""
@@ -97,6 +101,10 @@ class Partitions:
         self.made["passes"] += 1
         with tqdm(total=len(tasks), desc=f"pass {self.made['passes']}", leave=False) as bar:
             return _computed(sums[0], tasks, bar)
+
+
+def _unpickled(data: bytes, usable: Usable, at_hand: PartitionFrame | None) -> Partitions:
+    return Partitions(pickle.loads(data), usable, at_hand)
 
 
 def _computed(total: Any, tasks: list[Any], bar: tqdm) -> Any:
@@ -190,7 +198,7 @@ def _first(found: Any) -> Any:
 
 
 def _as_table(found: Any, width: int) -> pd.DataFrame:
-    table = np.vstack([np.empty((0, width)), *(found[1] if found else ())])
+    table = found[1].table if found and found[1] else np.empty((0, width))
     return pd.DataFrame(table, columns=[*map(str, range(width))], copy=False)
 
 

@@ -93,13 +93,13 @@ def _splines(
     include_intercept: bool = False,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
-    **_: Any,
+    extrapolation: str = "clip",
 ) -> State:
     """The function itself fills the state in, once it is told the knots."""
     low = values.min() if lower_bound is None else lower_bound
     high = values.max() if upper_bound is None else upper_bound
     if df and knots is None and (count := df - degree - include_intercept) >= 0:
-        inside = values[(values >= low) & (values <= high)]
+        inside = values if extrapolation == "extend" else values[(values >= low) & (values <= high)]
         df, knots = None, quantiles_of(inside, np.linspace(0, 1, count + 2)[1:-1]).tolist()
     state: State = {}
     FUNCTIONS["bs"](np.array([low, high]), df, knots, degree, include_intercept, _state=state)

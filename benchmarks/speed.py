@@ -302,13 +302,21 @@ def peak_megabytes(work):
 def tall():
     """A tall fit beside its floor, the two taking turns so that they meet the same machine."""
     data = frame(1_000_000, 100)
-    x = data.iloc[:, 1:-1].to_numpy()
+    size = semipar.plm("y ~ . | s(g)", data, cov_type="nonrobust")._fit.layout.size
+    x, square = np.random.default_rng(0).standard_normal((len(data), size)), np.eye(size)
+
+    def products(cov_type):
+        x.T @ x
+        for start in range(0, len(x), 8192) if cov_type == "HC2" else ():
+            basis = x[start : start + 8192] @ square
+            basis.T @ basis
+
     for cov_type in ("HC2", "nonrobust"):
         fit = partial(printed, semipar.plm, "y ~ . | s(g)", data, cov_type=cov_type)
-        memory = peak_megabytes(fit) * 1e6 / x.nbytes
+        memory = peak_megabytes(fit) * 1e6 / (8 * data.size)
         floor, ours, system = [], [], []
-        for _ in range(9):
-            floor += [*timed(lambda: x.T @ x, 1)[0]]
+        for _ in range(5):
+            floor += [*timed(partial(products, cov_type), 1, warm=False)[0]]
             before = os.times().system
             ours += [*timed(fit, 1, warm=False)[0]]
             system.append(os.times().system - before)
@@ -380,8 +388,8 @@ HEADERS = {
         "cov_type",
         "plm, s",
         "of it in the system",
-        "X′X, s",
-        "time over X′X",
+        "products, s",
+        "time over them",
         "memory over X",
     ],
     "alone": ["work", "seconds", "peak MB"],

@@ -21,6 +21,8 @@ from semipar.threads import MOST_THREADS, in_threads
 
 #: The numbers in one part.
 _PART = 2**18
+#: Dask's workers hand freed memory back at once, and get it anew far faster in large pages.
+_ON_WORKERS = 4
 #: On wider parts the products outweigh all else, and BLAS shares those out well by itself.
 _WIDE = 512
 #: The temporaries of work on single columns count as this width.
@@ -87,7 +89,7 @@ def sum_over_rows(work: Callable[[Any], Any], rows: int | LazyRows, width: int) 
     rows of an array, but to nothing else that is shared.
     """
     if isinstance(rows, LazyRows):
-        return rows.total(partial(_sum_within, work, rows, _part_rows(width)))
+        return rows.total(partial(_sum_within, work, rows, _ON_WORKERS * _part_rows(width)))
     if is_one_part(rows, width):
         return work(slice(0, rows))
     parts = list(chunks(rows, _part_rows(width)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from semipar.covariance.base import Classical
 from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.fit import Fit, JointCoefficients, Predictor, Squares
@@ -76,7 +77,7 @@ def _presmoothed_and_resmoothed(
     rows_each = fit.df_resid / max(rich.layout.size - slopes, 1)
     if rich is lean or rows_each > (_NEGLIGIBLE if slopes else _CROWDED):
         return fit
-    precise = _by_series(lean, smoother, step)
+    precise = _by_series(lean, smoother, step, with_errors=not lean.sample.for_coefficients)
     if slopes and _is_biased(precise, unpenalised):
         return fit
     fit = replace(fit, coefficients=precise.coefficients)
@@ -86,8 +87,16 @@ def _presmoothed_and_resmoothed(
     return replace(fit, curves=curves)
 
 
-def _by_series(regression: SeriesRegression, smoother: Smoother, step: IndexStep | None) -> Fit:
-    model = regression.model(regression.equations(step.carried_into(regression) if step else None))
+def _by_series(
+    regression: SeriesRegression,
+    smoother: Smoother,
+    step: IndexStep | None,
+    with_errors: bool = True,
+) -> Fit:
+    equations = regression.equations(step.carried_into(regression) if step else None)
+    model = regression.model(
+        equations if with_errors else replace(equations, covariance=Classical())
+    )
     squares = Squares.of(regression.regression, regression.regression.residual_squares)
     return Fit.of_series(regression.sample, model, regression.resid, smoother.name, None, squares)
 

@@ -107,7 +107,7 @@ class Frame:
         """A mask of a column's missing values."""
         column = self.column(name)
         # Arrow and nullable floats can hold a NaN that pandas does not count as missing.
-        if column.dtype.kind == "f":
+        if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
             return np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
         return np.asarray(column.array.isna())
 

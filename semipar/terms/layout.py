@@ -10,7 +10,7 @@ import numpy as np
 
 from semipar.arrays import NO_POSITIONS, Array, Block, as_dense
 from semipar.effects import Effect
-from semipar.passes import is_lazy, on_parts
+from semipar.passes import on_parts
 from semipar.terms.linear import INTERCEPT
 from semipar.terms.smooth import SeriesTerm
 
@@ -40,9 +40,7 @@ class Inputs:
 
     def each_row(self, function: Callable[[Inputs], Array]) -> Array:
         """Apply a function that treats each row on its own."""
-        if is_lazy(self.matrix):
-            return on_parts(partial(self._on_part, function), self.matrix)
-        return function(self)
+        return on_parts(partial(self._on_part, function), self.matrix)
 
     def _on_part(self, function: Callable[[Inputs], Array], part: Any) -> Array:
         return function(self[part])

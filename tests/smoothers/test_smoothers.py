@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import semipar
 from semipar.smoothers import BY_NAME, Kernel, KernelRidge, Series
-from semipar.smoothers.base import effective_rows
+from semipar.smoothers.base import Pool, effective_rows
 
 TREES = ExtraTreesRegressor(5, min_samples_leaf=8)
 ALL = [
@@ -181,3 +181,15 @@ def test_a_kernel_curve_carries_the_error_of_the_slopes():
     assert_allclose(
         *(fit.get_prediction(data[:99]).se_mean.mean() for fit in (kernel, spline)), rtol=0.2
     )
+
+
+def test_pools_of_parts_add_up_to_that_of_all_rows():
+    generator = np.random.default_rng(0)
+    index, columns = generator.random((200, 1)), generator.standard_normal((200, 2))
+    given = index, columns, generator.random(200), (index[:, 0] * 5).astype(int)
+    first, rest = (
+        Pool.of_cells(*(own[rows] for own in given), 6) for rows in np.split(np.arange(200), [3])
+    )
+    for field in ("index", "weights", "means", "within"):
+        expected = getattr(Pool.of_cells(*given), field)
+        np.testing.assert_allclose(getattr((first + rest).occupied, field), expected)

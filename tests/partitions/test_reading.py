@@ -211,6 +211,19 @@ def test_files_with_their_own_categories_and_types(tmp_path):
         pd.testing.assert_frame_equal(found.tidy(), semipar.plm(formula, whole).tidy(), rtol=1e-6)
 
 
+def test_predictions_join_the_rows_of_their_files(tmp_path):
+    data = census()
+    dd.from_pandas(data, 7).to_parquet(tmp_path / "in", write_index=False)
+    stored = dd.read_parquet(tmp_path / "in")
+    fit = semipar.plm("y ~ x | s(age)", stored)
+    stored.assign(mean=fit.predict(stored)).to_parquet(tmp_path / "out")
+    found = pd.read_parquet(tmp_path / "out")
+    np.testing.assert_allclose(found["mean"], fit.predict(found))
+    np.testing.assert_allclose(stored.assign(mean=fit.predict(stored))["mean"], fit.predict(data))
+    stored["y"] = 0.0
+    assert abs(fit.resid.mean().compute()) < 1e-9
+
+
 def test_a_cluster_that_loses_workers_changes_no_digit(tmp_path):
     parts = [census(400, seed) for seed in range(6)]
 

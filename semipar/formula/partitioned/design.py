@@ -45,7 +45,7 @@ def build_partitioned(
     **_: bool,
 ) -> tuple[Design, Sample]:
     """Bind a formula to a Dask frame, with the rows, levels and states that memory would give."""
-    dependence, source = _checked(formula, dependence), Partitions(data)
+    dependence, source = _checked(formula, dependence), Partitions(data.copy())
     has_dot = any(term.is_dot for term in formula.smooths)
     schema = with_first_values(source, CURVE_VALUES) if has_dot else PartitionFrame(data._meta)
     model = Model.of(formula, schema, scope, dependence, weights, absorbs_level=False)

@@ -7,7 +7,7 @@ and Tipton (2018) for several. A unit is a cluster, or a row if rows are indepen
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ _PASS = 30
 _LARGEST_SIDE = 4000
 #: So many contrasts meet the hat matrix at once, and over so many do so in single precision.
 _AT_ONCE, _MANY_CONTRASTS = 96, 1500
+#: From so many degrees of freedom on, their seventh digit is an interval's ninth.
+_INSENSITIVE_DF = 15
 
 
 class Units(NamedTuple):
@@ -122,9 +124,10 @@ class Hat:
         Unless ``exact``, a bound stands in for the costly part wherever it is sharp.
         """
         contrasts = ratio(contrasts, row_norms(contrasts)[:, None])
-        sums = np.zeros((4, len(contrasts)))
-        for units, weights in zip(self.units, self._weights, strict=True):
-            sums += _sums_for_df(units, weights, contrasts)
+        sums = self._sums(contrasts, np.float32 if len(contrasts) > _MANY_CONTRASTS else float)
+        if len(contrasts) > _MANY_CONTRASTS:
+            few = sums[2] + sums[3] > (sums[1] + 1 - sums[0]) ** 2 / _INSENSITIVE_DF
+            sums[:, few] = self._sums(contrasts[few], float)
         seen, mean, within, between = sums
         mean, within = mean + 1 - seen, within + (1 - seen) ** 2 / max(self._others, 1)
         wanted = np.flatnonzero(between > self._tolerance(exact) * mean**2)
@@ -153,6 +156,10 @@ class Hat:
             between = self._between((standard @ contrasts)[None], np.array([between]))[0]
         noise = (within + between) / (count * (count + 1)) / self.share + self.overlap
         return 1 / noise, self.factor * mean @ standard
+
+    def _sums(self, contrasts: Array, precision: Any) -> Array:
+        pairs = zip(self.units, self._weights, strict=True)
+        return np.sum([_sums_for_df(*pair, contrasts, precision) for pair in pairs], axis=0)
 
     @cached_property
     def _others(self) -> int:
@@ -225,10 +232,8 @@ class Hat:
         return squared
 
 
-def _sums_for_df(units: Units, weights: Array, contrasts: Array) -> Array:
+def _sums_for_df(units: Units, weights: Array, contrasts: Array, precision: Any) -> Array:
     """Over the units, for each contrast: two weighted sums of its squares, and two of products."""
-    # Seven digits of the degrees of freedom leave nine of an interval.
-    precision = np.float32 if len(contrasts) > _MANY_CONTRASTS else float
     rows, contrasts = (own.astype(precision, copy=False) for own in (units.rows, contrasts))
     rows, found = rows.reshape(-1, rows.shape[2]), np.empty((4, len(contrasts)))
     pairs = np.array([weights[1] ** 2, weights[2] * weights[3]], precision)[..., 0]

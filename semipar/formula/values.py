@@ -233,8 +233,8 @@ class Cells:
         if all(_WRITTEN_DATE.fullmatch(str(cell)) for cell in cells):
             raise self._dates()
         written = np.array([_is_number(cell) for cell in cells])
-        rows = map(self.frame.count, (self.rows[written[codes]], self.rows[~written[codes]]))
-        if written.mean() > 0.5 or next(rows) > next(rows):
+        numbers, words = self.rows[written[codes]], self.rows[~written[codes]]
+        if written.mean() > 0.5 or self.frame.count(numbers) > self.frame.count(words):
             self.refuse_text(f" For a category, write C({quoted(self.name)}).")
 
     def _refuse_dates_and_complex(self) -> None:

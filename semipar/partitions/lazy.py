@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from semipar.arrays import Array, as_dense
+from semipar.arrays import ALL_ROWS, Array, as_dense
 from semipar.errors import DataError, needs_memory
 from semipar.partitions import sharing
 from semipar.partitions.moments import Moments
 from semipar.partitions.parts import Part, Source, Work
-
-_ALL = slice(None)
 
 
 class LazyRows:
@@ -100,15 +98,15 @@ class Lazy(NDArrayOperatorsMixin):
         if isinstance(key, Part):
             return self.example if key.is_example else key.once(self._compute)
         key = key if isinstance(key, tuple) else (key,)
-        rows = (*key, _ALL)[self.is_transposed]
+        rows = (*key, ALL_ROWS)[self.is_transposed]
         if isinstance(rows, Part):
             return self[rows]
         if isinstance(rows, Lazy):
             return Lazy(partial(_taken, self, rows), _rows_in(rows), self.is_transposed)
-        if not isinstance(rows, slice) or rows != _ALL:
+        if not isinstance(rows, slice) or rows != ALL_ROWS:
             raise needs_memory("This step")
         if all(own is None or isinstance(own, slice | int | np.integer) for own in key):
-            return self if all(own == _ALL for own in key) else _columns(self, key)
+            return self if all(own == ALL_ROWS for own in key) else _columns(self, key)
         return _like(self, getitem, self, key)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None) -> Any:

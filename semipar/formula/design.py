@@ -15,6 +15,7 @@ from semipar.formula.choice import Population, Sides
 from semipar.formula.dependence import Dependence
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
+from semipar.formula.factor import variables_of
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.instruments import expand_instrumented
 from semipar.formula.parse import ModelFormula
@@ -104,12 +105,8 @@ class Model(NamedTuple):
         outcome = Equation(formula, frame, scope)
         selection = Equation(formula.selection, frame, scope) if formula.selection else None
         equations = [selection, outcome] if selection else [outcome]
-        reserved = {
-            *filter(None, [weights]),
-            *groupings,
-            *(name for f in outcome.special for name in f.variables),
-        }
-        reserved |= {name for equation in equations for name in equation.response.variables}
+        used = variables_of([*outcome.special, *(equation.response for equation in equations)])
+        reserved = {*filter(None, [weights]), *groupings, *used}
         excluded = Equation(formula.instruments, frame, scope) if formula.instruments else None
         if excluded:
             expand_instrumented(formula, outcome, excluded, frame, reserved)

@@ -15,10 +15,10 @@ from formulaic.transforms import C
 
 from semipar.arrays import Array
 from semipar.errors import DataError, FormulaError, listing, shown
-from semipar.formula.factor import Category, Factor
+from semipar.formula.factor import Category, Factor, variables_of
 from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
-from semipar.formula.terms import Term
+from semipar.formula.terms import Term, label_of
 from semipar.formula.values import check_finite
 from semipar.terms.linear import INTERCEPT
 
@@ -40,8 +40,7 @@ class Reading:
         #: For each variable with missing values, where they are.
         self.missing = {names[at]: np.isnan(self.block[at]) for at in self.suspect}
         factors = [factor for term in terms for factor in term if factor not in self.plain]
-        rest = dict.fromkeys(name for factor in (*others, *factors) for name in factor.variables)
-        self.missing |= {name: frame.missing(name) for name in rest}
+        self.missing |= {name: frame.missing(name) for name in variables_of([*others, *factors])}
 
     def complete(self, rows: Array) -> Array:
         """Those of the rows that have every variable."""
@@ -67,6 +66,11 @@ class Encoder:
         #: For each column, the position of its term.
         self.owners: list[int] = []
 
+    @property
+    def factors(self) -> list[Factor]:
+        """Those of its terms, each once."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
     def matrix(self, reading: Reading, rows: Array) -> Array:
         """The columns on the given rows. The first call fixes levels and names."""
         frame, plain, block = reading.frame, reading.plain, reading.block
@@ -86,12 +90,12 @@ class Encoder:
                     values[factor] = factor.values(frame, rows)
         widths = [prod(_width(values[factor]) for factor in term) for term in self.terms]
         widest = self.terms[int(np.argmax(widths))]
-        check_size(len(rows), sum(widths), f"The formula, with {shown(_label(widest))},")
+        check_size(len(rows), sum(widths), f"The formula, with {shown(label_of(widest))},")
         coded = self._code(values, len(rows))
         names: list[str] = []
         owners: list[int] = []
         for at, term in enumerate(self.terms):
-            names += coded[term].names if term in coded else [_label(term)]
+            names += coded[term].names if term in coded else [label_of(term)]
             owners += [at] * (len(names) - len(owners))
         self._name(names, owners)
         matrix = np.empty((len(names), len(rows)))
@@ -110,7 +114,7 @@ class Encoder:
                 for factor_values in numbers:
                     columns *= factor_values
             if len(term) > 1 and len(columns):
-                check_finite(columns.T, _label(term), frame, rows)
+                check_finite(columns.T, label_of(term), frame, rows)
         return matrix.T
 
     def _name(self, names: list[str], owners: list[int]) -> None:
@@ -146,7 +150,7 @@ class Encoder:
                 na_action="ignore",
             )
         except (FormulaicError, ValueError, TypeError, AttributeError, IndexError) as error:
-            terms_named = listing(map(_label, cases))
+            terms_named = listing(map(label_of, cases))
             raise FormulaError(f"The contrasts in {terms_named} cannot be made: {error}") from None
         columns, start = np.asarray(result, dtype=float).T, 0
         for term, structure in zip(terms, result.model_spec.structure, strict=True):
@@ -191,10 +195,6 @@ def _check_distinct(names: list[str]) -> None:
                 f"Two terms would be named {shown(name)}: a column has the name of another term "
                 "or of the intercept. Rename the column, or leave it out."
             )
-
-
-def _label(term: Term) -> str:
-    return ":".join(factor.label for factor in term)
 
 
 def _width(values: Any) -> int:

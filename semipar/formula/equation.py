@@ -11,12 +11,12 @@ from semipar.effects import Effect
 from semipar.errors import FormulaError, IdentificationError, shown, suggestion
 from semipar.formula.effects import EffectTerm
 from semipar.formula.encoder import Encoder, Reading, is_plain
-from semipar.formula.factor import Factor
+from semipar.formula.factor import Factor, variables_of
 from semipar.formula.frame import Frame, quoted
 from semipar.formula.index import Index, check_distinct, check_levels, check_new
 from semipar.formula.limits import check_size, is_large_category
 from semipar.formula.parse import ModelFormula, Span, parse_terms
-from semipar.formula.terms import Expander, Term
+from semipar.formula.terms import Expander, Term, label_of
 from semipar.formula.values import Cells
 from semipar.terms.layout import Inputs
 from semipar.terms.linear import LinearTerm, Regressors
@@ -69,8 +69,8 @@ class Equation:
         for dot in dots:
             taken = {*reserved, *self._expander.removed}
             for term, typed in terms.values():
-                if typed and len(variables := _variables(term)) == 1:
-                    taken |= variables
+                if typed and len(variables := variables_of(term)) == 1:
+                    taken.update(variables)
             chosen = self._expander.expand(parse_terms(dot.variables[0]), taken)
             for key, (term, _) in chosen.items():
                 if len(term) == 1 and _can_be_curve(term[0], frame):
@@ -83,7 +83,7 @@ class Equation:
         self.intercept |= absorbs_level or bool(self.indexes or self.effects)
         self._typed = [typed for _, typed in terms.values()]
         typed_factors = {factor for term, typed in terms.values() if typed for factor in term}
-        for name in _variables([f for t, _ in terms.values() for f in t if f not in typed_factors]):
+        for name in variables_of(f for t, _ in terms.values() for f in t if f not in typed_factors):
             frame.check_for_dot(name)
         for index in self.indexes:
             if (
@@ -143,22 +143,21 @@ class Equation:
         factors += [
             f for index in self.indexes for f in index.factors if f.expression or index.term.period
         ]
-        return list(dict.fromkeys(name for factor in factors for name in factor.variables))
+        return list(variables_of(factors))
 
     @property
     def factors(self) -> list[Factor]:
         """Every factor on the right-hand side."""
-        terms = [*self.encoder.terms, self.special]
-        return list(dict.fromkeys(factor for term in terms for factor in term))
+        return list(dict.fromkeys([*self.encoder.factors, *self.special]))
 
     @property
     def variables(self) -> list[str]:
         """Every column on the right-hand side."""
-        return list(dict.fromkeys(name for factor in self.factors for name in factor.variables))
+        return list(variables_of(self.factors))
 
     def column_variables(self, column: int) -> set[str]:
         """The data columns behind one column of the matrix."""
-        return _variables(self.encoder.terms[self.encoder.owners[column]])
+        return {*variables_of(self.encoder.terms[self.encoder.owners[column]])}
 
     def read(self, frame: Frame, with_response: bool) -> Reading:
         """Load the columns and find the missing values."""
@@ -203,7 +202,7 @@ class Equation:
             if term == (by,)
             or (
                 by.levels is not None
-                and _variables(term) == {*by.variables}
+                and {*variables_of(term)} == {*by.variables}
                 and all(f.levels or f.expression is None for f in term)
             )
         )
@@ -216,7 +215,7 @@ class Equation:
             return set(), set()
         for column, name in enumerate(self.encoder.names):
             term = self.encoder.terms[self.encoder.owners[column]]
-            for spelling in (name, ":".join(factor.label for factor in term)):
+            for spelling in (name, label_of(term)):
                 columns.setdefault(normalised(spelling), set()).add(column)
         for index in self.indexes:
             curves[normalised(index.name)] = curves[normalised(f"s({index.name})")] = {index}
@@ -294,10 +293,6 @@ def _linear_term(term: Term, typed: bool, endogenous: bool, carries: tuple[str, 
     return LinearTerm(
         tuple(factor.label for factor in term), levels, typed, bases, endogenous, carries=carries
     )
-
-
-def _variables(factors: Sequence[Factor] | Term) -> set[str]:
-    return {name for factor in factors for name in factor.variables}
 
 
 def _can_be_curve(factor: Factor, frame: Frame) -> bool:

@@ -1,6 +1,6 @@
 """One factor of a term: a column or an expression, and what it learnt at the fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -210,6 +210,11 @@ class Factor:
             "logarithm or root of a negative number, or a lag. Correct or drop such rows, or "
             "compute the term as a column."
         )
+
+
+def variables_of(factors: Iterable[Factor]) -> tuple[str, ...]:
+    """The columns that some factors are computed from, each once and in order."""
+    return tuple(dict.fromkeys(name for factor in factors for name in factor.variables))
 
 
 def _is_float(value: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from semipar.arrays import Array
 from semipar.errors import DataError, IdentificationError, listing, shown
 from semipar.formula.encoder import Reading
-from semipar.formula.factor import Category, Factor
+from semipar.formula.factor import Category, Factor, variables_of
 from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
 from semipar.formula.parse import SmoothTerm
@@ -49,7 +49,7 @@ class Index:
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that the index is computed from."""
-        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.variables))
+        return variables_of(self.factors)
 
     def values(self, frame: Frame, rows: Array) -> Array:
         """The index, a column for each factor."""

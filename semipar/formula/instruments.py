@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from semipar.errors import FormulaError, shown
 from semipar.formula.equation import Equation
+from semipar.formula.factor import variables_of
 from semipar.formula.frame import Frame
 from semipar.formula.parse import ModelFormula
-from semipar.formula.terms import Term
+from semipar.formula.terms import Term, label_of
 
 
 def expand_instrumented(
@@ -34,43 +35,40 @@ def expand_instrumented(
         instruments.expand(frame, {*reserved, *outcome.variables}, True)
 
     own = {_labels(term) for term in outcome.endogenous}
-    alone = {name for term in outcome.endogenous if len(v := _variables(term)) == 1 for name in v}
+    alone = _alone(outcome.endogenous)
     controls = {_labels(term) for term in outcome.exogenous}
     for term in instruments.exogenous:
         if _labels(term) in own:
             raise FormulaError(
-                f"{shown(_name(term))} is on both sides of iv(). If it is exogenous, write it "
+                f"{shown(label_of(term))} is on both sides of iv(). If it is exogenous, write it "
                 "outside, as in black + iv(educ + educ:black ~ near + near:black)."
             )
     for role, terms in (("a control", outcome.exogenous), ("an instrument", instruments.exogenous)):
         for term in terms:
-            if (shared := alone & _variables(term)) or _labels(term) in own:
+            if (shared := alone.intersection(variables_of(term))) or _labels(term) in own:
                 raise FormulaError(
-                    f"{shown(min(shared, default=_name(term)))} is endogenous, so "
-                    f"{shown(_name(term))} cannot be {role}. Remove it, or move it to the left "
+                    f"{shown(min(shared, default=label_of(term)))} is endogenous, so "
+                    f"{shown(label_of(term))} cannot be {role}. Remove it, or move it to the left "
                     "side of iv() with an instrument of its own."
                 )
     for term in instruments.exogenous:
         if _labels(term) in controls:
             raise FormulaError(
-                f"{shown(_name(term))} is both a regressor and an instrument. iv() lists only the "
-                "instruments that are excluded from the equation: keep it in one place."
+                f"{shown(label_of(term))} is both a regressor and an instrument. iv() lists only "
+                "the instruments that are excluded from the equation: keep it in one place."
             )
 
 
 def _own_variables(terms: Sequence[Term]) -> set[str]:
     """Those of the terms, less any that only interact with them, as a control may."""
-    alone = {name for term in terms if len(own := _variables(term)) == 1 for name in own}
-    return alone.union(*(own for own in map(_variables, terms) if not own & alone))
+    alone = _alone(terms)
+    return alone.union(*(own for own in map(variables_of, terms) if alone.isdisjoint(own)))
 
 
-def _variables(term: Term) -> set[str]:
-    return {name for factor in term for name in factor.variables}
+def _alone(terms: Sequence[Term]) -> set[str]:
+    """The variables that have a term to themselves."""
+    return {own[0] for own in map(variables_of, terms) if len(own) == 1}
 
 
 def _labels(term: Term) -> frozenset[str]:
     return frozenset(factor.label for factor in term)
-
-
-def _name(term: Term) -> str:
-    return ":".join(factor.label for factor in term)

@@ -19,6 +19,11 @@ Terms = dict[frozenset[Factor], tuple[Term, bool]]
 INTERCEPT: Terms = {frozenset(): ((), True)}
 
 
+def label_of(term: Term) -> str:
+    """A term as the formula has it."""
+    return ":".join(factor.label for factor in term)
+
+
 class Expander:
     """Expands the terms of one equation. The same factor is always the same object."""
 

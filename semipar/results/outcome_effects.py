@@ -13,6 +13,7 @@ from semipar.arrays import Array, Block, row_norms
 from semipar.errors import IdentificationError
 from semipar.estimators.fit import Fit, JointCoefficients, JointModel
 from semipar.formula.design import Design
+from semipar.formula.factor import variables_of
 from semipar.formula.frame import Frame
 from semipar.inference.series_model import SeriesModel
 from semipar.partitions.lazy import on_part
@@ -35,7 +36,7 @@ def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> p
     for index in equation.indexes:
         for name in (name for factor in index.all_factors for name in factor.variables):
             terms[name] += [key for key in index.levels if key in fit.curves]
-    absorbed = {name for term in equation.effects for f in term.all_factors for name in f.variables}
+    absorbed = variables_of(factor for term in equation.effects for factor in term.all_factors)
     tables = [tidy_frame(fit.estimates([]), pd.Index([], dtype=str), alpha)]
     wanted = (name for name, own in terms.items() if own and name not in absorbed)
     models = ((name, _model_for(fit.valid_for(*terms[name]), terms[name])) for name in wanted)

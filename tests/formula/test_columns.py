@@ -83,3 +83,11 @@ def test_an_interaction_with_a_single_level_is_refused():
     data = with_groups(partially_linear(), clusters=3).assign(one="a")
     with pytest.raises(semipar.IdentificationError, match="constant"):
         semipar.plm("y ~ x0:one:C(firm)", data)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_dot_names_the_first_of_several_identifiers(step):
+    names = [f"{letter}_id" for letter in "abcdefgh"[::step]]
+    data = partially_linear().assign(**dict.fromkeys(names, 1.0))
+    with pytest.raises(semipar.DataError, match=f"'{names[0]}' looks like"):
+        semipar.plm("y ~ .", data)

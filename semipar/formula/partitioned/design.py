@@ -18,7 +18,7 @@ from semipar.formula.design import Design, Model, Rows, all_zero, by_gaps, focus
 from semipar.formula.effects import EffectTerm, bind_effects
 from semipar.formula.encoder import Reading
 from semipar.formula.equation import CURVE_VALUES, Equation
-from semipar.formula.factor import Factor
+from semipar.formula.factor import Factor, variables_of
 from semipar.formula.frame import Frame
 from semipar.formula.parse import ModelFormula
 from semipar.formula.partitioned import transforms
@@ -52,7 +52,7 @@ def build_partitioned(
     rows, outcome = _Rows(source, model, schema, family, focus_names(focus)), model.outcome
 
     response = rows.read(partial(_response, outcome.response, family), outcome.response.variables)
-    offset = rows.read(outcome.offset, _variables(outcome.offsets)) if outcome.offsets else None
+    offset = rows.read(outcome.offset, variables_of(outcome.offsets)) if outcome.offsets else None
     shares = None
     if model.weights:
         shares = rows.numbers(Factor(model.weights)) / rows.survey.mean_weight
@@ -127,13 +127,12 @@ class _Rows:
     def effect(self, term: EffectTerm) -> Effect:
         """A term on these rows."""
         self._number(term)
-        codes = self.read(term.codes, _variables(term.factors))
+        codes = self.read(term.codes, variables_of(term.factors))
         return term.with_rows(codes, self.numbers(term.slope) if term.slope else None)
 
     def terms(self, equation: Equation, focus: list[str]) -> tuple[Regressors, dict[str, Smooth]]:
         """The right-hand side of an equation."""
-        factors = [factor for term in equation.encoder.terms for factor in term]
-        matrix = self.read(partial(_matrix, equation), _variables(factors))
+        matrix = self.read(partial(_matrix, equation), variables_of(equation.encoder.factors))
         curves = [
             (self.read(i.values, i.variables), i.by and self.read(i.by_values, i.by.variables))
             for i in equation.indexes
@@ -150,14 +149,14 @@ class _Rows:
 
     def _survey(self) -> None:
         model, known = self._model, lambda factor: factor not in self._waiting
-        linear = (f for each in self._equations for term in each.encoder.terms for f in term)
+        linear = (f for each in self._equations for f in each.encoder.factors)
         wanted: dict[tuple[Factor, ...], Wanted] = {
             (f,): Wanted((f,), f.variables, f.is_plain_category)
             for f in linear
             if known(f) and f not in self._plain
         }
         for term in (*model.outcome.effects, *self._clusters):
-            wanted[term.factors] = Wanted(term.factors, _variables(term.factors), True)
+            wanted[term.factors] = Wanted(term.factors, variables_of(term.factors), True)
         response = model.outcome.response
         outcome = (response, self._family) if self._family.is_binary and known(response) else None
         self.survey = Survey.of(
@@ -212,7 +211,7 @@ class _Rows:
         if {*waiting} & {*labelled, *[self._model.outcome.response] * self._family.is_binary}:
             self._survey_again(self._source.usable)
         for equation in self._equations:
-            for factor in {factor: None for term in equation.encoder.terms for factor in term}:
+            for factor in equation.encoder.factors:
                 if examples := self.survey.examples.get((factor,)):
                     factor.values(examples.frame, examples.rows)
 
@@ -246,10 +245,6 @@ def _checked(formula: ModelFormula, dependence: Dependence) -> Dependence:
         if refused:
             raise needs_memory(what, remedy)
     return replace(dependence, cluster=cluster)
-
-
-def _variables(factors: Iterable[Factor]) -> tuple[str, ...]:
-    return tuple(name for factor in factors for name in factor.variables)
 
 
 def _response(factor: Factor, family: Family, frame: Frame, rows: Array) -> Array:

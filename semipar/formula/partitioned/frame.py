@@ -10,6 +10,7 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.errors import needs_memory, shown
 from semipar.formula.effects import EffectTerm
+from semipar.formula.factor import variables_of
 from semipar.formula.frame import Frame, stacked
 from semipar.formula.values import Cells
 
@@ -76,8 +77,7 @@ class Usable:
     @property
     def variables(self) -> list[str]:
         """The columns that tell."""
-        factors = self.effect.factors if self.effect else ()
-        levels = [name for factor in factors for name in factor.variables]
+        levels = variables_of(self.effect.factors) if self.effect else ()
         return [*self.incomplete, *filter(None, [self.weights]), *levels]
 
     def rows(self, frame: Frame) -> Array:

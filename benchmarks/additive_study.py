@@ -79,8 +79,8 @@ def oracle(design, data, **options):
     return at_points(semipar.plm("y ~ s(x1)", known, **options).smooth())
 
 
-def debiased(method, options, data):
-    return at_points(semipar.additive("y ~ s(.)", data, method=method, **options).smooth("x1"))
+def debiased(data):
+    return at_points(semipar.additive("y ~ s(.)", data, method="debiased").smooth("x1"))
 
 
 def studies(setting, estimators, runs, options):
@@ -148,31 +148,39 @@ def slides_estimators(sizes, design):
     presmooth = partial(
         semipar.Debiased, "legendre", df=sizes[0], nodewise_penalty=eta, variance="slides"
     )
-    coarse, as_slides = Series("legendre", df=sizes[1]), {"penalty": "cv", "cov_type": "nonrobust"}
+    coarse, levels = Series("legendre", df=sizes[1]), {}
+
+    def fit(resmooth, data):
+        """Both estimators have the same group Lasso, so a draw is cross-validated once."""
+        draw = data["y"].to_numpy().tobytes()
+        options = {"penalty": levels.get(draw, "cv"), "cov_type": "nonrobust"}
+        result = semipar.additive("y ~ s(.)", data, method=presmooth(resmooth=resmooth), **options)
+        levels[draw] = result.penalty_level
+        return at_points(result.smooth("x1"))
+
     return {
         "oracle": partial(oracle, design, smoother=coarse, cov_type="nonrobust"),
-        "presmoothing": partial(debiased, presmooth(resmooth=None), as_slides),
-        "resmoothing": partial(debiased, presmooth(resmooth=coarse), as_slides),
+        "presmoothing": partial(fit, None),
+        "resmoothing": partial(fit, coarse),
     }
 
 
 def slides_table(options):
-    rows, notes = [], []
+    rows, notes, runs = [], [], max(2 * options.runs // 5, 2)
     for setting, (sizes, *printed) in SLIDES.items():
-        runs = max(options.runs // {100: 10, 500: 25, 1000: 50}[setting[0]], 2)
         report, _, failed = studies(setting, partial(slides_estimators, sizes), runs, options)
-        rows.append([f"{label(setting)}: {runs} runs", *[""] * 12])
+        rows.append([label(setting), *[""] * 12])
         for name, theirs in zip(("oracle", "presmoothing", "resmoothing"), printed, strict=True):
             rows.append([name, *cells(report.loc[name, "coverage"])])
             rows.append(["published", *(f"{int(value) / 100:.2f}" for value in theirs.split())])
         notes += failed
-    publish("additive slides", HEADER, rows, options, notes)
+    publish("additive slides", HEADER, rows, options, [*notes, f"{runs} runs."])
 
 
 def debiased_table(options):
     rows, notes, runs = [], [], max(options.runs // 5, 2)
     for setting in list(SLIDES)[:4]:
-        fits = {"debiased": partial(debiased, "debiased", {})}
+        fits = {"debiased": debiased}
         report, _, failed = studies(setting, lambda _, fits=fits: fits, runs, options)
         rows.append([label(setting), *cells(report["coverage"])])
         notes += failed

@@ -11,10 +11,11 @@ from semipar.arrays import Array, ratio
 from semipar.covariance import Covariance
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
 from semipar.penalty.plugin import SLACK, Plugin
-from semipar.solvers.lasso import Lasso
+from semipar.solvers.lasso import TOLERANCE, Lasso
 from semipar.solvers.least_squares import orthonormal_rows
 
 FOLDS = 10
+_LEVELS, _MAX_GRIDS = 50, 3
 RULE_NAMES = {
     "plugin": "plug-in",
     "cv": f"{FOLDS}-fold cross-validation",
@@ -205,27 +206,45 @@ def cross_validate(
     count, rows = len(solver.columns), len(target) - df_absorbed
     scores = solver.group_norms(solver.correlate(target))
     top = max((scores / loadings).max(), 1e-300)
-    levels = top * np.geomspace(1, 0.02 if count > rows / 2 else 1e-3, 50)
-    coefs = solver.path(target, loadings, levels, 1e-7)
-    kept = np.minimum.accumulate(np.count_nonzero(coefs, axis=1) <= rows * (0.5 if sparse else 2))
+    share, most = 0.02 if count > rows / 2 else 1e-3, rows * (0.5 if sparse else 2)
+    for _ in range(_MAX_GRIDS):
+        levels = top * np.geomspace(1, share, _LEVELS)
+        path = _held_out_path(solver, target, loadings, folds, levels, most)
+        # One dominant term can keep all the levels above the score of a group of noise.
+        noise = np.sqrt(solver.sizes.max() * path.error[-1] / rows)
+        if path.best < _LEVELS - 1 or not 0 < noise < levels[-1]:
+            break
+        share = noise / top / 2
+    return path
+
+
+def _held_out_path(
+    solver: Lasso, target: Array, loadings: Array, folds: Array, levels: Array, most: float
+) -> Path:
+    tolerance = np.clip((levels[-1] / levels[0]) ** 2, 10 * TOLERANCE, 1e-6)
+    coefs = solver.path(target, loadings, levels, tolerance / 10)
+    kept = np.minimum.accumulate(np.count_nonzero(coefs, axis=1) <= most)
     levels, coefs, errors = levels[kept], coefs[kept], []
     for fold in np.unique(folds):
         held = folds == fold
         columns = orthonormal_on(solver, ~held)
         training = Lasso(columns.compress(~held, axis=1), solver.sizes)
-        trained = training.path(target[~held], loadings, levels, 1e-6)
+        trained = training.path(target[~held], loadings, levels, tolerance)
         errors.append(np.mean((target[held] - trained @ columns[:, held]) ** 2, axis=1))
     error = np.average(errors, axis=0, weights=np.unique(folds, return_counts=True)[1])
     return Path(levels, coefs, error, np.std(errors, axis=0, ddof=1) / np.sqrt(len(errors)))
 
 
 def orthonormal_on(solver: Lasso, rows: Array) -> Array:
-    """The solver's columns, with each group turned so that it is orthonormal on some rows."""
-    wide = np.flatnonzero(solver.sizes > 1)
-    columns = solver.columns.copy() if wide.size else solver.columns
-    for group in wide:
-        block = columns[solver.starts[group] : solver.starts[group + 1]]
-        values, vectors = np.linalg.eigh(block[:, rows] @ block[:, rows].T / rows.sum())
+    """The solver's columns, whose groups are orthonormal, turned to be so on some rows."""
+    sizes = np.unique(solver.sizes[solver.sizes > 1])
+    columns = solver.columns.copy() if sizes.size else solver.columns
+    for size in sizes:
+        places = solver.starts[:-1][solver.sizes == size, None] + np.arange(size)
+        blocks = columns[places]
+        held = blocks.compress(~rows, axis=2)
+        values, vectors = np.linalg.eigh((len(rows) * np.eye(size) - held @ held.mT) / rows.sum())
         # A direction that these rows hardly see stays short, and the first one is the longest.
-        block[:] = (vectors / np.sqrt(np.maximum(values, 1e-2))).T[::-1] @ block
+        turns = vectors / np.sqrt(np.maximum(values, 1e-2))[:, None]
+        columns[places] = turns[:, :, ::-1].mT.copy() @ blocks
     return columns

@@ -1,6 +1,7 @@
 """The partially linear model against statsmodels and against a known truth."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -49,6 +50,15 @@ def test_cross_validation_keeps_its_path():
     assert result.cv_error["error"].idxmin() == result.penalty_level
     assert {"x0", "x1"} <= set(result.selected)
     assert (result.path.iloc[0].abs() < 1e-12).all()
+
+
+@pytest.mark.parametrize(("rows", "columns", "size"), [(200, 300, 100), (1000, 50, 3000)])
+def test_cross_validation_sees_small_terms_beside_a_dominant_one(rows, columns, size, generator):
+    data = pd.DataFrame(generator.standard_normal((rows, columns))).add_prefix("x")
+    data["y"] = size * data.x0 + data.x1 + data.x2 + generator.standard_normal(rows)
+    result = semipar.plm("y ~ .", data, penalty="cv")
+    assert {"x0", "x1", "x2"} <= set(result.selected)
+    assert result.cv_error["error"].min() < 1.5
 
 
 def test_a_confounder_is_controlled_though_the_outcome_hides_it():

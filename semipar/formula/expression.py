@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.errors import SemiparError, shown, suggestion
+from semipar.errors import FormulaError, SemiparError, shown, suggestion
 from semipar.formula.frame import Frame
 from semipar.formula.functions import (
     CONVERSIONS,
@@ -79,15 +79,15 @@ class Expression:
         self._lost: list[str] = []
         self._waits = False
         tree = self._read(frame, scope)
-        self.label = _ALIAS.sub(self._restore, ast.unparse(tree))
+        #: With aliases for the columns, and before any rewriting.
+        self._source = ast.unparse(tree)
+        self.label = _ALIAS.sub(self._restore, self._source)
         self._check(tree, len(frame))
         #: Whether it is ``C()`` of a bare column, whose cells are then labels and not numbers.
-        self.only_labels = bool(re.fullmatch(rf"C\({_ALIAS.pattern}(,.*)?\)", ast.unparse(tree)))
-        self.options = "," in ast.unparse(tree)
+        self.only_labels = bool(re.fullmatch(rf"C\({_ALIAS.pattern}(,.*)?\)", self._source))
+        self.options = "," in self._source
         #: Whether it calls a method or a function that may look at neighbouring rows.
         self.may_use_order = not all(map(self._ignores_order, ast.walk(tree)))
-        #: Whether it has a step that may look at any other rows, as a mean or a quantile does.
-        self.may_mix_rows = any(may_see_other_rows(node, _holds_column) for node in ast.walk(tree))
         rewriter = Rewriter(FUNCTIONS | self._context)
         self._code, self._states = ast.unparse(rewriter.visit(tree)), rewriter.states
         if not self.variables:
@@ -108,6 +108,16 @@ class Expression:
             names = {**FUNCTIONS, **self._context, **CONVERSIONS}
             names = waiting(names) if self._waits else names
             return eval(self._code, names | aliases | {"_states": self._states})
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """Whether it has a step that may look at any other rows, as a mean or a quantile does."""
+        nodes = ast.walk(ast.parse(self._source, mode="eval"))
+        return any(may_see_other_rows(node, _holds_column) for node in nodes)
+
+    def failure(self, cause: Exception) -> FormulaError:
+        """The error for whatever its code has raised."""
+        return self.span.error(f"This term cannot be computed: {cause}")
 
     def wait(self) -> bool:
         """Keep its transforms from learning on the rows of one call; say if it has any."""

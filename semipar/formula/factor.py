@@ -170,7 +170,7 @@ class Factor:
                 raise self._undefined(frame, rows[error.args[0]]) from None
             for column in text:
                 column.refuse_text()
-            raise self.expression.span.error(f"This term cannot be computed: {error}") from None
+            raise self.expression.failure(error) from None
         for column in () if isinstance(result, Declared) else text:
             column.check_spelling(fold_case=".str" not in self.label)
         first = _first_column(result)

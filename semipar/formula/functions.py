@@ -92,11 +92,16 @@ def _log(value: Any, base: Any = None) -> Any:
     return np.log(value) if base is None else np.log(value) / np.log(base)
 
 
+def check_degree(degree: int, distinct: int) -> None:
+    """Refuse a polynomial that would scale rounding noise up into a column."""
+    if distinct <= degree:
+        raise ValueError(f"the degree must be below the number of distinct values, {distinct}")
+
+
 @stateful_transform
 def _poly(value: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
-    """Too high a degree would scale rounding noise up into a column."""
-    if not _state and not raw and (count := len(np.unique(value))) <= degree:
-        raise ValueError(f"the degree must be below the number of distinct values, {count}")
+    if not _state and not raw:
+        check_degree(degree, len(np.unique(value)))
     return TRANSFORMS["poly"](value, degree, raw, _state=_state)
 
 

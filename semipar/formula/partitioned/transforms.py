@@ -11,7 +11,7 @@ from semipar.distribution import Distribution, quantiles_of
 from semipar.errors import needs_memory, shown
 from semipar.formula.factor import Factor
 from semipar.formula.frame import Frame
-from semipar.formula.functions import FUNCTIONS, UnlearntError
+from semipar.formula.functions import FUNCTIONS, UnlearntError, check_degree
 from semipar.formula.values import check_finite
 from semipar.partitions.lazy import over_rows
 
@@ -32,7 +32,7 @@ def learn(factor: Factor, glance: Frame, read: Callable[..., Array]) -> None:
         except (TypeError, ValueError) as error:
             if type(error) not in (TypeError, ValueError):
                 raise
-            raise factor.expression.span.error(f"This term cannot be computed: {error}") from None
+            raise factor.expression.failure(error) from None
 
 
 def _waiting(factor: Factor, frame: Frame, rows: Array) -> UnlearntError | None:
@@ -66,8 +66,7 @@ def _poly(values: Array, degree: int = 1, raw: bool = False) -> State:
     """The three-term recurrence of orthogonal polynomials, with a pass for each degree."""
     if raw:
         return {"raw": True}
-    if (count := len(Distribution.of(values).distinct)) <= degree:
-        raise ValueError(f"the degree must be below the number of distinct values, {count}")
+    check_degree(degree, len(Distribution.of(values).distinct))
     alpha: dict[int, float] = {}
     squares: dict[int, float] = {}
     previous, current = np.zeros_like(values), np.ones_like(values)

@@ -8,21 +8,31 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
-from semipar.effects import FixedEffects
+from semipar.covariance import Covariance
+from semipar.effects import Effect, FixedEffects
 from semipar.errors import DataError, FormulaError, listing, shown
 from semipar.families import GAUSSIAN, PROBIT, Family
 from semipar.formula.choice import Population, Sides
 from semipar.formula.dependence import Dependence
+from semipar.formula.dropping import (
+    checked_weights,
+    for_singletons,
+    for_zero_weights,
+    no_rows,
+    without_gaps,
+)
 from semipar.formula.effects import bind_effects
 from semipar.formula.equation import Equation
 from semipar.formula.factor import variables_of
-from semipar.formula.frame import Frame, quoted
+from semipar.formula.frame import Frame
 from semipar.formula.instruments import expand_instrumented
 from semipar.formula.parse import ModelFormula
 from semipar.formula.values import Cells
 from semipar.memory import MANY_COPIES, check_memory
 from semipar.partitions.lazy import by_row
 from semipar.sample import Instruments, Sample, SelectedSample
+from semipar.terms.linear import Regressors
+from semipar.terms.smooth import Smooth
 
 _INDEPENDENT = Dependence()
 
@@ -125,6 +135,32 @@ class Model(NamedTuple):
             )
         return cls(outcome, selection, excluded, weights, groupings)
 
+    def sample(
+        self,
+        family: Family,
+        response: Array,
+        offset: Array | None,
+        terms: tuple[Regressors, dict[str, Smooth]],
+        instruments: Regressors | None,
+        effects: list[Effect],
+        weights: Array | None,
+        covariance: Covariance,
+    ) -> Sample:
+        """That of a model without a selection equation, from arrays in memory or lazy ones."""
+        linear, smooths = terms
+        return Sample(
+            self.outcome.response.label,
+            response - offset if offset is not None and family.is_linear else response,
+            linear,
+            covariance,
+            smooths,
+            weights,
+            FixedEffects(effects, weights) if effects else None,
+            Instruments(instruments) if instruments else None,
+            offset,
+            family,
+        )
+
 
 def build_design(
     formula: ModelFormula,
@@ -141,23 +177,20 @@ def build_design(
     """Bind a formula to data. Missing values go first, and then terms are computed."""
     frame = Frame(data)
     if len(frame) == 0:
-        raise DataError("The data has no rows.")
+        raise no_rows()
     frame.check_alignment()
-    outcome, selection, excluded, weights, groupings = Model.of(
-        formula, frame, scope, dependence, weights, absorbs_level
-    )
+    model = Model.of(formula, frame, scope, dependence, weights, absorbs_level)
+    outcome, selection, excluded, weights, groupings = model
     first = (selection or outcome).read(frame, with_response=True)
     for name in filter(None, (weights, *groupings)):
         first.missing[name] = frame.missing(name)
     if excluded:
         first.missing |= (more := excluded.read(frame, with_response=False)).missing
     rows = np.arange(len(frame))
-    rows, dropped = _drop(rows, first.complete(rows), first.missing)
+    rows, dropped = without_gaps(rows, first.complete(rows), first.missing)
     weight_values = checked_weights(Cells.of_column(frame, weights, rows)) if weights else None
     if weight_values is not None and (zero := int(np.sum(weight_values == 0))):
-        if zero == len(rows):
-            raise all_zero(str(weights))
-        dropped["zero weight"] = zero
+        dropped |= for_zero_weights(str(weights), zero, len(rows))
         rows, weight_values = rows[weight_values > 0], weight_values[weight_values > 0]
     if absorbs_categories:
         outcome.absorb_large_categories(
@@ -165,7 +198,7 @@ def build_design(
         )
     effects, repeated = bind_effects(outcome.effects, frame, rows)
     if singletons := int(np.sum(~repeated)):
-        dropped[f"singleton{'s' * (singletons > 1)}"] = singletons
+        dropped |= for_singletons(singletons)
         rows, weight_values = (
             rows[repeated],
             None if weight_values is None else weight_values[repeated],
@@ -179,23 +212,13 @@ def build_design(
 
     if selection is None:
         response, event = outcome.response.outcome(frame, rows, family)
-        if (offset := outcome.offset(frame, rows)) is not None and family.is_linear:
-            response = response - offset
-        linear, smooths = outcome.arrays(first, rows, focus_names(focus))
+        offset = outcome.offset(frame, rows)
+        terms = outcome.arrays(first, rows, focus_names(focus))
         raw = frame.subset(outcome.transformed(frame), rows)
-        sample = Sample(
-            outcome.response.label,
-            response,
-            linear,
-            covariance,
-            smooths,
-            weight_values,
-            FixedEffects(effects, weight_values) if effects else None,
-            offset=offset,
-            family=family,
+        instruments = excluded.arrays(more, rows, ())[0] if excluded else None
+        sample = model.sample(
+            family, response, offset, terms, instruments, effects, weight_values, covariance
         )
-        if excluded:
-            sample = replace(sample, instruments=Instruments(excluded.arrays(more, rows, ())[0]))
         return Design(text, outcome, kept, None, None, weights, scale, raw, event=event), sample
 
     chosen = selection.response.indicator(frame, rows)
@@ -204,7 +227,7 @@ def build_design(
     check_memory(len(rows), regressors.count, MANY_COPIES)
     second = outcome.read(frame, with_response=True)
     selected = rows[chosen == 1] if formula.choice == "select" else rows
-    seen, lost = _drop(selected, second.complete(selected), second.missing)
+    seen, lost = without_gaps(selected, second.complete(selected), second.missing)
     observed = np.searchsorted(rows, seen) if len(rows) < len(frame) else seen
     response, event = outcome.response.outcome(frame, seen, family)
     linear, smooths = outcome.arrays(second, seen, focus_names(focus))
@@ -273,46 +296,6 @@ def focus_names(focus: Any) -> list[str]:
     if focus is None:
         return []
     return [str(name) for name in ([focus] if np.isscalar(focus) else focus)]
-
-
-def checked_weights(cells: Cells) -> Array:
-    """Some cells as weights."""
-    weights = cells.numbers()
-    if (weights < 0).any():
-        where = cells.frame.describe_rows(cells.rows[weights < 0])
-        raise DataError(f"The weights {shown(cells.name)} are negative in {where}. Correct them.")
-    return weights
-
-
-def all_zero(weights: str) -> DataError:
-    """The error for weights that leave no row."""
-    return DataError(f"The weights {shown(weights)} are all zero, so no row is left.")
-
-
-def by_gaps(counts: Mapping[str, int], rows: int, complete: int) -> list[str]:
-    """The variables with missing values, the worst first; or an error if no row is left."""
-    worst = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
-    if not complete:
-        cause = "missing in every row" if counts[worst[0]] == rows else "missing most often"
-        raise DataError(
-            f"No row has all the variables of the model; {shown(worst[0])} is {cause}. "
-            f"Leave it out: under a dot, write . - {quoted(worst[0])}."
-        )
-    return worst
-
-
-def _drop(rows: Array, kept: Array, missing: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:
-    """Count each dropped row under the variable, of those it lacks, that is missing most."""
-    if len(kept) == len(rows):
-        return kept, {}
-    counts = {name: int(np.count_nonzero(gaps[rows])) for name, gaps in missing.items()}
-    dropped = {}
-    for name in by_gaps(counts, len(rows), len(kept)):
-        lost = missing[name][rows]
-        if lost.any():
-            dropped[f"missing {name}"] = int(lost.sum())
-            rows = rows[~lost]
-    return kept, dropped
 
 
 def _check_sides(outcome: Equation, equations: list[Equation]) -> None:

@@ -10,11 +10,12 @@ import numpy as np
 from semipar.arrays import Array
 from semipar.covariance import Covariance, make_covariance
 from semipar.covariance.split_clusters import SplitClusters
-from semipar.effects import Effect, FixedEffects
+from semipar.effects import Effect
 from semipar.errors import needs_memory, shown
 from semipar.families import Family
 from semipar.formula.dependence import HAC, Dependence
-from semipar.formula.design import Design, Model, Rows, all_zero, by_gaps, focus_names
+from semipar.formula.design import Design, Model, Rows, focus_names
+from semipar.formula.dropping import by_gaps, for_singletons, for_zero_weights
 from semipar.formula.effects import EffectTerm, bind_effects
 from semipar.formula.encoder import Reading
 from semipar.formula.equation import CURVE_VALUES, Equation
@@ -24,11 +25,11 @@ from semipar.formula.parse import ModelFormula
 from semipar.formula.partitioned import transforms
 from semipar.formula.partitioned.frame import PartitionFrame, Usable
 from semipar.formula.partitioned.source import Partitions
-from semipar.formula.partitioned.survey import Survey, Wanted, first_gaps, with_first_values
+from semipar.formula.partitioned.survey import Survey, Wanted, dropped_for_gaps, with_first_values
 from semipar.partitions.lazy import Lazy, LazyRows
 from semipar.partitions.parts import Reader
 from semipar.passes import together
-from semipar.sample import Instruments, Sample
+from semipar.sample import Sample
 from semipar.terms.linear import Regressors
 from semipar.terms.smooth import Smooth
 
@@ -57,19 +58,10 @@ def build_partitioned(
     if model.weights:
         shares = rows.numbers(Factor(model.weights)) / rows.survey.mean_weight
     effects = [*map(rows.effect, outcome.effects)]
-    linear, smooths = rows.terms(outcome, focus_names(focus))
-    sample = Sample(
-        outcome.response.label,
-        response - offset if offset is not None and family.is_linear else response,
-        linear,
-        rows.covariance(dependence.cov_type, effects),
-        smooths,
-        shares,
-        FixedEffects(effects, shares) if effects else None,
-        Instruments(rows.terms(model.excluded, [])[0]) if model.excluded else None,
-        offset,
-        family,
-    )
+    terms = rows.terms(outcome, focus_names(focus))
+    covariance = rows.covariance(dependence.cov_type, effects)
+    instruments = rows.terms(model.excluded, [])[0] if model.excluded else None
+    sample = model.sample(family, response, offset, terms, instruments, effects, shares, covariance)
     names = outcome.transformed(schema)
     kept = Rows(rows.read(Frame.labels_of, ()), rows.dropped)
     raw, scale = rows.read(partial(_subset, names), names), rows.survey.mean_weight
@@ -126,7 +118,8 @@ class _Rows:
 
     def effect(self, term: EffectTerm) -> Effect:
         """A term on these rows."""
-        self._number(term)
+        if term.levels is None:  # The search for singletons has numbered one term already.
+            self._number(term)
         codes = self.read(term.codes, variables_of(term.factors))
         return term.with_rows(codes, self.numbers(term.slope) if term.slope else None)
 
@@ -173,19 +166,15 @@ class _Rows:
         missing = {
             name: found.missing[name] for name in by_gaps(found.missing, found.size, found.complete)
         }
-        self.dropped = {
-            f"missing {n}": rows for n, rows in first_gaps(self._source, missing).items()
-        }
+        self.dropped = dropped_for_gaps(self._source, missing)
         if zeros := found.complete - found.usable:
-            self.dropped["zero weight"] = zeros
-        if not found.usable:
-            raise all_zero(str(weights))
+            self.dropped |= for_zero_weights(str(weights), zeros, found.complete)
         self._use(Usable(tuple(missing), weights if zeros else None))
 
     def _drop_singletons(self) -> None:
         typed = [term for term in self._model.outcome.effects if not term.as_category]
         if typed and (singletons := self._number(typed[0])):
-            self.dropped[f"singleton{'s' * (singletons > 1)}"] = singletons
+            self.dropped |= for_singletons(singletons)
             self._survey_again(replace(self._source.usable, effect=typed[0]))
 
     def _survey_again(self, usable: Usable) -> None:

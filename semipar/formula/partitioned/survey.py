@@ -11,7 +11,7 @@ import pandas as pd
 from semipar.arrays import Array
 from semipar.errors import DataError, listing
 from semipar.families import Family
-from semipar.formula.design import checked_weights
+from semipar.formula.dropping import checked_weights, first_gaps, for_gaps, no_rows
 from semipar.formula.factor import Factor
 from semipar.formula.frame import stacked
 from semipar.formula.limits import MAX_LEVELS
@@ -115,7 +115,7 @@ class Survey(NamedTuple):
         """Make the pass."""
         work = Reader(_Surveyor(variables, weights, wanted, outcome), tuple(variables))
         if (found := source.total(work)) is None:
-            raise DataError("The data has no rows.")
+            raise no_rows()
         (size, complete, usable), missing, rest = found
         weight, glance, examples, events = rest or (0.0, [], [None] * len(wanted), [])
         return cls(
@@ -159,17 +159,15 @@ class _Surveyor:
         return *counts, (weight, [glance], examples, events)
 
 
-def first_gaps(source: Partitions, missing: Mapping[str, int]) -> dict[str, int]:
-    """For each of some variables in turn, the rows that lack it and none before it."""
+def dropped_for_gaps(source: Partitions, missing: Mapping[str, int]) -> dict[str, int]:
+    """The rows dropped for each of some variables in turn, given how many lack each."""
     if len(missing) < 2:
-        return dict(missing)
+        return for_gaps(missing, missing.values())
 
     def count(frame: PartitionFrame, rows: Array) -> Array:
-        gaps = np.array([*map(frame.missing, missing)])
-        return np.bincount(gaps.argmax(axis=0)[gaps.any(axis=0)], minlength=len(missing))
+        return first_gaps(map(frame.missing, missing), rows)
 
-    counts = source.total(Reader(count, tuple(missing))).tolist()
-    return {name: count for name, count in zip(missing, counts, strict=True) if count}
+    return for_gaps(missing, source.total(Reader(count, tuple(missing))))
 
 
 def with_first_values(source: Partitions, count: int) -> PartitionFrame:
@@ -179,6 +177,6 @@ def with_first_values(source: Partitions, count: int) -> PartitionFrame:
         return tuple(FirstValues.of(column, count) for _, column in frame.table.items())
 
     if (found := source.total(Reader(first, tuple(map(str, source.data.columns))))) is None:
-        raise DataError("The data has no rows.")
+        raise no_rows()
     columns = (own.values.reset_index(drop=True).reindex(range(count)) for own in found)
     return PartitionFrame(pd.concat(columns, axis=1))

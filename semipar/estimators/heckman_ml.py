@@ -1,6 +1,6 @@
 """Heckman's likelihood for one sample: its starts, its search, and its maxima in user units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -10,7 +10,7 @@ from semipar.arrays import Array
 from semipar.covariance.equations import FIRST_STEP, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError
-from semipar.estimators.probit import IndexStep
+from semipar.estimators.probit import IndexStep, Probit
 from semipar.families.probit import mills, shrinkage
 from semipar.inference.series_model import SeriesRegression
 from semipar.smoothers.bases import thinned
@@ -26,6 +26,9 @@ _SCOUT_ROWS = 3000
 #: In atanh rho: the standard error of a sharp maximum, and how far all the rows may move it.
 _SHARP, _SAME_MAXIMUM = 0.2, 0.5
 
+#: Orthonormal regressors, the log-likelihood's slopes in their index, and the rows of both.
+type Slopes = tuple[Array, Array, Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
@@ -34,6 +37,27 @@ class Maximum:
     loglik: float
     #: The blocks of the two-step estimator, and "sigma" and "rho", with one for each regime.
     estimates: Estimates
+
+
+def estimates_at(
+    end: Ascent,
+    coef: Array,
+    moves: Array,
+    blocks: Mapping[str, slice],
+    probit: Probit,
+    by_index: Array,
+    others: Sequence[Slopes],
+) -> Estimates:
+    """Coefficients in the data's units, given how they move with the point at a maximum.
+
+    ``by_index`` has every row's slope in the selection index, and ``others`` the further slopes.
+    """
+    uncertain = probit.perfect.rows
+    parts = (probit.basis, by_index[uncertain], uncertain), *others
+    scores = tuple(Scores.of_basis(b, own, likelihood=True, rows=rows) for b, own, rows in parts)
+    bread, covariance = moves @ np.linalg.inv(end.information), probit.sample.covariance
+    equations = EstimatingEquations(coef, bread, scores, covariance, blocks, True, end.information)
+    return equations.estimates()
 
 
 def interior(ends: Sequence[Ascent], rhos: Array) -> tuple[list[Ascent], float | None]:
@@ -98,12 +122,11 @@ class _Regime:
         sigma = 1 / np.sqrt(1 - rho**2 * self._shrinkage)
         return np.append(-rho * sigma * self._mills_fit, [np.log(sigma), np.arctanh(rho)])
 
-    def scores(self, slopes: Sequence[Array]) -> list[Scores]:
+    def scores(self, slopes: Sequence[Array]) -> list[Slopes]:
         """Those of the outcome's index, of sigma and of rho."""
         constant = np.full((1, len(self.seen)), len(self.seen) ** -0.5)
-        parts = [(self.ols.basis, self.signs * slopes[1])]
-        parts += [(constant, own / constant[0]) for own in slopes[2:4]]
-        return [Scores.of_basis(*part, likelihood=True, rows=self.seen) for part in parts]
+        errors = ((constant, own / constant[0], self.seen) for own in slopes[2:4])
+        return [(self.ols.basis, self.signs * slopes[1], self.seen), *errors]
 
 
 class LikelihoodProblem:
@@ -180,22 +203,18 @@ class LikelihoodProblem:
                 [0, 1 - rho**2],
                 [rho * sigma, sigma * (1 - rho**2)],
             ]
-        bread, covariance = moves @ np.linalg.inv(end.information), probit.sample.covariance
-        equations = EstimatingEquations(
-            coef, bread, self._scores(point), covariance, blocks, True, end.information
-        )
-        return Maximum(end.loglik + self._log_scale_term, equations.estimates())
+        found = estimates_at(end, coef, moves, blocks, probit, *self._scores(point))
+        return Maximum(end.loglik + self._log_scale_term, found)
 
-    def _scores(self, point: Array) -> tuple[Scores, ...]:
+    def _scores(self, point: Array) -> tuple[Array, list[Slopes]]:
         """Those of the selection index, and then each regime's own."""
-        probit, by_index, scores = self._step.probit, np.zeros(self._step.probit.sample.size), []
+        by_index, scores = np.zeros(self._step.probit.sample.size), []
         for regime, places in zip(self._regimes, self.likelihood.places, strict=True):
             slopes = regime.likelihood.slopes(point[places])
             by_index[regime.seen] = regime.signs * slopes[0]
             by_index[self._step.censored[: len(slopes[4])]] = slopes[4]
             scores += regime.scores(slopes)
-        rows = probit.perfect.rows
-        return Scores.of_basis(probit.basis, by_index[rows], likelihood=True, rows=rows), *scores
+        return by_index, scores
 
     def _start(self, rhos: Array) -> Array:
         own = (regime.start(rho) for regime, rho in zip(self._regimes, rhos, strict=True))

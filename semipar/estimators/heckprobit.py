@@ -7,13 +7,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from semipar.arrays import Array
-from semipar.covariance.equations import FIRST_STEP, EstimatingEquations, Scores
+from semipar.covariance.equations import FIRST_STEP
 from semipar.errors import DataError, IdentificationError, shown
 from semipar.estimators import separation
 from semipar.estimators.family_start import first_fit
 from semipar.estimators.fit import Fit
 from semipar.estimators.heckman import HeckmanFit, NormalError
-from semipar.estimators.heckman_ml import STARTS, Maximum, interior
+from semipar.estimators.heckman_ml import STARTS, Maximum, estimates_at, interior
 from semipar.estimators.perfect_prediction import CERTAIN_INDEX
 from semipar.estimators.probit import IndexStep, Probit
 from semipar.estimators.screening import full_regression, screen
@@ -111,24 +111,15 @@ class _Problem:
             self._weights
             * PROBIT.derivatives(point[selection] @ probit.whole_basis, probit.sample.response)[1]
         )
-        by_index[step.observed], rows = slopes[0], probit.perfect.rows
-        scores = (
-            Scores.of_basis(probit.basis, by_index[rows], likelihood=True, rows=rows),
-            Scores.of_basis(self._bases[1], slopes[1], likelihood=True, rows=step.observed),
-            Scores.of_basis(
-                self._bases[2] / size**0.5,
-                slopes[2] * size**0.5,
-                likelihood=True,
-                rows=step.observed,
-            ),
-        )
+        by_index[step.observed] = slopes[0]
+        others = [
+            (self._bases[1], slopes[1], step.observed),
+            (self._bases[2] / size**0.5, slopes[2] * size**0.5, step.observed),
+        ]
         moves = block_diag(probit.to_coef, to_outcome, 1 - rho**2)[np.r_[outcome, selection, -1]]
         blocks = {FIRST_STEP: slice(layout.size, -1), "sigma": slice(0), "rho": slice(-1, None)}
-        bread, covariance = moves @ np.linalg.inv(end.information), probit.sample.covariance
-        equations = EstimatingEquations(
-            coef, bread, scores, covariance, layout.blocks | blocks, True, end.information
-        )
-        return Maximum(end.loglik, equations.estimates())
+        found = estimates_at(end, coef, moves, layout.blocks | blocks, probit, by_index, others)
+        return Maximum(end.loglik, found)
 
     def _seen(self, point: Array) -> tuple[Array, Array, Array]:
         selection, index = (point[self._parts[at]] @ self._bases[at] for at in (0, 1))

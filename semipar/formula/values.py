@@ -83,11 +83,10 @@ class Cells:
 
     def indicator(self) -> Array:
         """The cells as 1 for selected and 0 for not."""
-        codes, cells = self.distinct
-        answers = [_ANSWERS.get(str(cell).strip().casefold()) for cell in cells]
-        if None in answers:
+        cells, answers = self.distinct[1], self._answers()
+        if (unclear := np.isnan(answers)).any():
             if self.name in cells:
-                raise self._not_numbers(np.array([a is None for a in answers])[codes], "")
+                raise self._not_numbers(unclear, "")
             levels = [_level(cell) for cell in cells]
             example = max(levels, key=str)
             raise DataError(
@@ -95,15 +94,12 @@ class Cells:
                 "clear which rows are selected. It must be 0/1, True/False or yes/no; else say "
                 f"which value selects, as in I({quoted(self.name)} == {shown(example)})."
             )
-        return np.array(answers)[codes]
+        return answers
 
     def outcome(self, family: Family) -> tuple[Array, str]:
         """The cells as numbers within a family's bounds, and the cell that counts as one."""
         if family.is_binary and self.cleaned().dtype != np.float64:
-            codes, cells = self.distinct
-            values = np.array([_ANSWERS.get(str(c).strip().casefold(), np.nan) for c in cells])[
-                codes
-            ]
+            values = self._answers()
         else:
             values = self.numbers()
         if family.is_linear:
@@ -210,6 +206,11 @@ class Cells:
                 f"which would count as a value. If it means missing, read the file with "
                 f"na_values=[{shown(blanks[0])}], or replace it with None."
             )
+
+    def _answers(self) -> Array:
+        """1 for each cell that says yes, 0 for no, and else NaN."""
+        codes, cells = self.distinct
+        return np.array([_ANSWERS.get(str(c).strip().casefold(), np.nan) for c in cells])[codes]
 
     def _parsed(self, other_remedy: str = "") -> Array:
         self._refuse_dates_and_complex()

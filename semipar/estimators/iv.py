@@ -79,6 +79,11 @@ class IVFit:
         return AndersonRubin(self._form, float(self.stages.slopes[0])) if single else None
 
     @property
+    def has_set(self) -> bool:
+        """Whether there is an Anderson-Rubin set, and the rows or clusters are enough for it."""
+        return self.anderson_rubin is not None and self.anderson_rubin.is_known
+
+    @property
     def leads_with_set(self) -> bool:
         """Whether the Anderson-Rubin set is the interval to report.
 

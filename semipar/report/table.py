@@ -38,6 +38,11 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:#.{digits}g}".rstrip(".").replace(".e", "e")
 
 
+def with_error(value: float, se: float, digits: int = 4) -> str:
+    """An estimate, and its standard error in brackets."""
+    return f"{number(value, digits)} ({number(se, digits)})"
+
+
 def pvalue(value: float) -> str:
     """Three decimals."""
     if not isfinite(value):

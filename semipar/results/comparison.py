@@ -173,12 +173,7 @@ def _collect(
             levels = re.findall(r"\[(?:T\.)?([^\]]*)\]", known[key])
             text = f"{label}: {', '.join(levels)}" if len(keys) > 1 else str(label)
             renamed[key] = Math(text) if isinstance(label, Math) else text
-    keys = [
-        key for t in ([terms] if isinstance(terms, str) else terms) for key in _keys_of(t, known)
-    ]
-    dropped = {
-        key for t in ([drop] if isinstance(drop, str) else drop) for key in _keys_of(t, known)
-    }
+    keys, dropped = _keys_of_all(terms, known), {*_keys_of_all(drop, known)}
     rows = {key: renamed.get(key, known[key]) for key in keys if key not in dropped}
     if len(set(rows.values())) < len(rows):
         raise SemiparError("labels gives two terms the same name. Make the names differ.")
@@ -206,6 +201,11 @@ def _keys_of(term: str, known: Mapping[str, str]) -> list[str]:
     if not keys:
         raise SemiparError(f"No model has a term {shown(term)}. {suggestion(term, known.values())}")
     return keys
+
+
+def _keys_of_all(terms: Sequence[str], known: Mapping[str, str]) -> list[str]:
+    terms = [terms] if isinstance(terms, str) else terms
+    return [key for term in terms for key in _keys_of(term, known)]
 
 
 def _display(term: str) -> str:

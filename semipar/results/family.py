@@ -149,7 +149,7 @@ class FamilyResults(LassoResults):
     def _weights(self) -> Any:
         return self._input.all_weights
 
-    @cached_property
+    @property
     def _least_squares(self) -> None:
         return None
 

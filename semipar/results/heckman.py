@@ -11,7 +11,7 @@ from semipar.covariance.equations import FIRST_STEP
 from semipar.estimators.heckman import HeckmanFit, NormalError
 from semipar.estimators.heckman_ml import Maximum
 from semipar.report import plots
-from semipar.report.table import Table, number
+from semipar.report.table import Table, number, with_error
 from semipar.results import selection_tables
 from semipar.results.selection import SelectionResults
 from semipar.terms.layout import LINEAR, Inputs
@@ -74,22 +74,23 @@ class HeckmanResults(SelectionResults):
         )
 
     def _facts(self, digits: int) -> dict[str, str]:
-        cells = [number(own.rho, digits) for own in self._both.errors]
-        for at, se in enumerate(
-            self._both.maxima[0].estimates.block("rho").se if self._both.maxima else ()
-        ):
-            cells[at] += f" ({number(se, digits)})"
-        rho = "; ".join(cells)
-        return super()._facts(digits) | {"Selection": "normal", "rho": rho}
+        if self._both.maxima:
+            found = self._both.maxima[0].estimates.block("rho")
+            cells = [with_error(*own, digits) for own in zip(found.coef, found.se, strict=True)]
+        else:
+            cells = [number(own.rho, digits) for own in self._both.errors]
+        return super()._facts(digits) | {"Selection": "normal", "rho": "; ".join(cells)}
 
     def _inside(self, inputs: Inputs) -> Array:
         return np.ones(len(inputs.matrix), dtype=bool)  # The Mills ratio is known everywhere.
 
     @property
     def _title(self) -> str:
-        return (
-            f"Heckman selection model, {'maximum likelihood' if self._both.maxima else 'two-step'}"
-        )
+        return f"Heckman selection model, {self._steps}"
+
+    @property
+    def _steps(self) -> str:
+        return "maximum likelihood" if self._both.maxima else "two-step"
 
     def _method(self) -> list[tuple[str, str]]:
         facts = super()._method()

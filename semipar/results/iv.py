@@ -142,8 +142,7 @@ class IVResults(LassoResults):
 
     def _facts(self, digits: int) -> dict[str, str]:
         found, names = self.diagnostics, self.instruments
-        has_set = self._iv.anderson_rubin and self._iv.anderson_rubin.is_known
-        robust = self.anderson_rubin() if self._iv.leads_with_set and has_set else None
+        robust = self.anderson_rubin() if self._iv.has_set and self._iv.leads_with_set else None
         return super()._facts(digits) | {
             "Instruments": tables.names_in_words(names) if len(names) <= 3 else f"{len(names):,}",
             "Effective F": number(found.effective_f, 3) + " (weak)" * found.is_weak,

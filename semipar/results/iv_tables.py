@@ -34,10 +34,9 @@ def notes(fit: IVFit) -> list[str]:
     found = []
     if fit.diagnostics.is_weak:
         state = "may be" if np.isnan(fit.diagnostics.effective_f) else "are"
-        has_set = fit.anderson_rubin and fit.anderson_rubin.is_known
         found.append(
             f"The instruments {state} weak, so these errors and intervals can be far too small."
-            + " The Anderson-Rubin result above holds in any case." * bool(has_set)
+            + " The Anderson-Rubin result above holds in any case." * fit.has_set
         )
     if any(fit.choice):
         found.append("The intervals assume that few of the terms that were chosen from matter.")

@@ -9,7 +9,7 @@ from semipar.estimators.diagnostics import Diagnostics
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
 from semipar.estimators.treatment_effects import TreatmentEffects
-from semipar.report.table import Table, number
+from semipar.report.table import Table, number, with_error
 from semipar.results.tables import LEVEL, names_in_words, verdict
 from semipar.terms.layout import LINEAR
 from semipar.terms.linear import INTERCEPT
@@ -161,7 +161,7 @@ def maxima(fit: HeckmanFit, names: Sequence[str]) -> Table:
     rows = [["log-likelihood", *(f"{maximum.loglik:.3f}" for maximum in fit.maxima)]]
     found = [maximum.estimates.block("rho", "sigma", INTERCEPT, LINEAR) for maximum in fit.maxima]
     for at, name in enumerate([*_error_names(fit), *names]):
-        rows.append([name, *(f"{number(each.coef[at])} ({number(each.se[at])})" for each in found)])
+        rows.append([name, *(with_error(each.coef[at], each.se[at]) for each in found)])
     header = ["", "highest (reported)", *["local"] * (len(fit.maxima) - 1)]
     note = (
         "Programs that start from the two-step estimate, and textbooks that used them, may report "

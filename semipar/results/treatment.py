@@ -16,7 +16,7 @@ from semipar.formula.frame import Frame
 from semipar.formula.index import Index, check_new
 from semipar.inference.fitted_curve import FittedCurve
 from semipar.report import plots
-from semipar.report.table import Table, number
+from semipar.report.table import Table, with_error
 from semipar.results import selection_tables, tables
 from semipar.results.axis import Axis
 from semipar.results.coefficients import tidy_frame
@@ -219,15 +219,9 @@ class TreatmentResults(SelectionResults):
             found, (low, high) = self._effects.averages, self._effects.population
         except IdentificationError:
             return facts
-        cells = (
-            f"{number(coef, digits)} ({number(se, digits)})"
-            for coef, se in zip(found.coef, found.se, strict=True)
-        )
-        return (
-            facts
-            | dict(zip(NAMES, cells, strict=True))
-            | {"Resistances": f"{low:.2f} to {high:.2f}"}
-        )
+        cells = zip(NAMES, found.coef, found.se, strict=True)
+        facts |= {name: with_error(coef, se, digits) for name, coef, se in cells}
+        return facts | {"Resistances": f"{low:.2f} to {high:.2f}"}
 
 
 class NormalTreatmentResults(TreatmentResults, HeckmanResults):
@@ -235,7 +229,7 @@ class NormalTreatmentResults(TreatmentResults, HeckmanResults):
 
     @property
     def _estimated_by(self) -> str:
-        return f"normal errors, {'maximum likelihood' if self._both.maxima else 'two-step'}"
+        return f"normal errors, {self._steps}"
 
 
 class SemiparametricTreatmentResults(TreatmentResults, SemiparametricSelectionResults):

@@ -75,8 +75,8 @@ def plm(
         ``"lipschitz"``, ``"monotone"``, ``"convex"``, ``"difference"``, or an object from
         :mod:`semipar.smoothers`.
     penalty : {"auto", "plugin", "cv", "sqrt", "zhu"}, float or None
-        ``"auto"`` is none until the columns pass half the rows (a quarter with over 5 curves, and
-        a twentieth with over 10), and then ``"plugin"``.
+        ``"auto"`` is none until the columns pass half the rows, and then ``"plugin"``. A curve's
+        functions count as columns, and with q > 5 curves q/5 times. ``"zhu"`` needs ``select()``.
     focus : list of str
         Terms that are never penalised and always shown.
     cov_type : {"HC2", "nonrobust", "HC0", "HC1", "HC3", "HAC"}, optional

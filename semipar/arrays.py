@@ -1,6 +1,7 @@
 """Small array tools that every layer uses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,18 @@ type Block = Array | sparse.csr_array
 
 NO_POSITIONS = np.empty(0, dtype=np.intp)
 ALL_ROWS = slice(None)
+_MANY_VALUES = 1500
 
 
 def chunks(length: int, size: int = 4096) -> Iterator[slice]:
     """Slices that cover a range, so that temporaries stay in the cache."""
     for start in range(0, length, size):
         yield slice(start, min(start + size, length))
+
+
+def slices(sizes: Iterable[int]) -> list[slice]:
+    """Where blocks of these sizes lie, one after another."""
+    return [*starmap(slice, pairwise(accumulate(sizes, initial=0)))]
 
 
 def as_dense(block: Block) -> Array:
@@ -52,6 +59,31 @@ def group_sums(values: Array, groups: Array, count: int = 0) -> Array:
     rows = values.reshape(-1, values.shape[-1])
     sums = np.array([np.bincount(groups, row, count) for row in rows])
     return sums.reshape(*values.shape[:-1], count)
+
+
+def largest(values: Array, count: int) -> Array:
+    """A mask of at most so many of the largest values."""
+    mask = np.full(len(values), count >= len(values))
+    if 0 < count < len(values):
+        mask[np.argpartition(values, -count)[-count:]] = True
+    return mask
+
+
+def edges_below(edges: Array, values: Array) -> Array:
+    """How many of some rising edges lie below each value.
+
+    On many values, a bisection of all at once is four times as fast as numpy's search.
+    """
+    if len(values) < _MANY_VALUES:
+        return edges.searchsorted(values)
+    steps = 2 ** np.arange(len(edges).bit_length())[::-1]
+    padded = np.append(edges, np.full(steps.sum() - len(edges), np.inf))
+    found = np.zeros(len(values), dtype=np.intp)
+    for part in chunks(len(values), 16_384):
+        own, some = found[part], np.ascontiguousarray(values[part])
+        for step in steps.tolist():
+            own += (padded[step - 1 :].take(own, mode="clip") < some) * step
+    return found
 
 
 def numbered(keys: Array) -> tuple[Array, Array]:

@@ -117,6 +117,11 @@ class DoubleSelection:
         return self._found[name]
 
     @property
+    def would_take_most(self) -> bool:
+        """Whether the rows are so many that each search goes through half of many candidates."""
+        return 2 * self._extra >= len(self._names) > _LEAST_CANDIDATES
+
+    @property
     def for_outcome(self) -> list[str]:
         """The terms that predict the outcome, strongest first."""
         return self._terms(self._outcome.columns)

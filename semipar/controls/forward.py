@@ -94,17 +94,16 @@ class Selection:
             if (top := gains.max(initial=0)) <= USED_UP * squares:
                 return
             # Rounding, and so row order, must not choose among equals.
-            new, rows, raw = candidates.entering(
-                int((gains >= top * (1 - 1e-9)).argmax()), gains, whole
-            )
+            best = int((gains >= top * (1 - 1e-9)).argmax())
+            new, rows, raw = candidates.entering(best, gains, whole)
             if size + len(new) > most:
                 return
             if size + len(new) > len(basis):  # Earlier selections keep their views of the old rows.
                 spare = max(len(new), size // 2, 16)
                 basis, products = (_with_room(each[:size], spare) for each in (basis, products))
             ratios: list[float] = []
-            for row, product in zip(rows, raw, strict=True):
-                shared = basis[:size] @ row
+            for candidate, row, product in zip([best, *new[1:]], rows, raw, strict=True):
+                shared = products[:size, candidate]
                 row = row - shared @ basis[:size]
                 if (length := np.sqrt(row @ row)) ** 2 <= USED_UP / 2:
                     continue

@@ -12,6 +12,7 @@ from semipar.arrays import ALL_ROWS, Array, row_norms
 from semipar.covariance.absorbed import Absorbed
 from semipar.effects import Dummies, FixedEffects, least_rank
 from semipar.solvers.least_squares import Regression
+from semipar.solvers.sparse_stack import SparseBasis
 
 if TYPE_CHECKING:
     from semipar.covariance.base import Covariance
@@ -50,6 +51,8 @@ class Scores:
     joined: int = 0
     #: The residuals' sum of squares, if it is known without a look at them.
     squares: float | None = None
+    #: The same regressors as ``basis_on`` gives, in a form that skips zeros.
+    sparse_basis: SparseBasis | None = None
 
     @classmethod
     def of_regression(
@@ -63,7 +66,12 @@ class Scores:
         count, effects = len(regression.coef), regression.effects
         scores = partial(cls, resid=regression.resid, squares=regression.residual_squares)
         if effects is None:
-            return scores(regression.basis_on, count=count, df_partialled=df_partialled)
+            return scores(
+                regression.basis_on,
+                count=count,
+                df_partialled=df_partialled,
+                sparse_basis=regression.sparse_basis,
+            )
         crossed = [each for each in effects.dummies if not covariance.nests(each.effect)]
         levels = sum(each.count for each in crossed)
         joins = 0 < levels**2 * effects.size <= _EXACT_PRODUCTS and effects.size <= _EXACT_ROWS
@@ -133,6 +141,10 @@ class EstimatingEquations:
     def estimates(self) -> Estimates:
         """The coefficients with their covariance."""
         return replace(self.covariance.estimates(self), blocks=self.blocks)
+
+    def only(self, position: int) -> EstimatingEquations:
+        """Those of one coefficient."""
+        return replace(self, coef=self.coef[[position]], bread=self.bread[[position]])
 
     def separate(self, position: int) -> Estimates:
         """One coefficient, in the form that stacks with those of other fits on the sample."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy import special
 
 from semipar.arrays import Array, row_norms
 from semipar.covariance.hat import Hat
-from semipar.passes import for_each_part
+from semipar.passes import for_each_part, row_wise
 from semipar.solvers.least_squares import orthonormal_rows
 
 #: With fewer denominator degrees of freedom for each restriction, the HTZ test all but never
@@ -17,6 +18,8 @@ from semipar.solvers.least_squares import orthonormal_rows
 _LEAST_DENOMINATOR = 1 / 3
 #: A kurtosis is too noisy to take degrees of freedom below this.
 _LEAST_TAIL_DF = 15
+#: So many critical values are interpolated, beyond so many degrees of freedom.
+_MANY_VALUES, _SMOOTH_DF = 5000, 15
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Test:
     Attributes
     ----------
     statistic : float
-        An F statistic, or a chi-squared one where ``df_denom`` is infinite.
+        An F statistic, or a chi-squared one where ``df_denom`` is infinite. The tests of a shape
+        and Yatchew's have their own, which their methods describe.
     pvalue : float
         NaN where the data cannot give the test, as with fewer clusters than restrictions.
     df_num, df_denom : float
@@ -206,10 +210,19 @@ class Estimates:
         hat = self.influence.hat.condensed if isinstance(self.influence, Influence) else None
 
         def fill(part: slice) -> None:
-            found = self.combine(weights(part))
+            rows = weights(part)
+            # Points that lie close together use few of a spline's functions.
+            used = np.flatnonzero(rows.any(axis=0))
+            some = self.take(used)
+            found = some.combine(rows[:, used])
             se[part], df[part] = found.se, found.max_df
-            if hat and found.influence:
-                df[part] = found._own_df(found.influence.loading, hat, exact=False)
+            if hat and found.influence and some.influence:
+                span = (
+                    np.linalg.qr(some.influence.loading.T)[0]
+                    if 2 * len(used) < len(self.coef)
+                    else None
+                )
+                df[part] = found._own_df(found.influence.loading, hat, False, span)
 
         if count:
             for_each_part(fill, count, len(self.coef))
@@ -250,9 +263,9 @@ class Estimates:
         standard = np.linalg.solve(triangle.T, np.column_stack([self.coef - null, self.root]))
         return Test.of_wald(_wald(scaling @ standard[:, 0], standard[:, 1:]), count, denominator)
 
-    def _own_df(self, loading: Array, hat: Hat, exact: bool) -> Array:
+    def _own_df(self, loading: Array, hat: Hat, exact: bool, span: Array | None = None) -> Array:
         df, known = np.ones(len(loading)), self.se > 0
-        df[known] = hat.df(loading[known], exact)
+        df[known] = hat.df(loading if known.all() else loading[known], exact, span)
         return np.clip(df, 1, self.max_df)
 
 
@@ -277,4 +290,17 @@ def _wald(gaps: Array, root: Array) -> float:
 
 def critical_value(alpha: float, df: Array | float) -> Array:
     """The two-sided critical value of t, or of the normal for infinite ``df``."""
+    if np.size(df) < _MANY_VALUES:
+        return _critical_value(alpha, df)
+    # Away from few degrees of freedom, a polynomial in 1 / df has twelve digits of it.
+    polynomial = Chebyshev.interpolate(
+        lambda inverse: _critical_value(alpha, 1 / inverse), 16, (0, 1 / _SMOOTH_DF)
+    )
+    df = np.asarray(df)
+    found, few = row_wise(polynomial, 1 / df.clip(_SMOOTH_DF)), df < _SMOOTH_DF
+    found[few] = _critical_value(alpha, df[few])
+    return found
+
+
+def _critical_value(alpha: float, df: Array | float) -> Array:
     return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))

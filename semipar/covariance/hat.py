@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semipar.arrays import Array, chunks, ratio, row_norms
+from semipar.arrays import Array, chunks, largest, ratio, row_norms
 
 #: A leverage this near to one means that the residual is zero by construction.
 EXACT_FIT = 1e-8
@@ -89,9 +89,8 @@ class MostLeverage:
         every = np.concatenate([[], *traces])
         if len(every) <= self.count:
             return [np.ones(len(own), dtype=bool) for own in traces], -np.inf
-        kept, most = every > self.limit, np.argpartition(every, -self.count)[-self.count :]
-        kept[most] = True
-        return np.split(kept, np.cumsum([*map(len, traces)])[:-1]), every[most[0]]
+        most, ends = largest(every, self.count), np.cumsum([*map(len, traces)])
+        return np.split(most | (every > self.limit), ends[:-1]), every[most].min()
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,21 +117,27 @@ class Hat:
         """A hat matrix that is cheap enough for a million contrasts."""
         return replace(self, build=MostLeverage(self.units, INFLUENTIAL_UNITS).units.copy)
 
-    def df(self, contrasts: Array, exact: bool) -> Array:
+    def df(self, contrasts: Array, exact: bool, span: Array | None = None) -> Array:
         """Satterthwaite's degrees of freedom for each row of contrasts of the regressors.
 
-        Unless ``exact``, a bound stands in for the costly part wherever it is sharp.
+        Unless ``exact``, a bound stands in for the costly part wherever it is sharp. ``span`` has a
+        few orthonormal columns, if those span the contrasts.
         """
-        contrasts = ratio(contrasts, row_norms(contrasts)[:, None])
-        sums = self._sums(contrasts, np.float32 if len(contrasts) > _MANY_CONTRASTS else float)
-        if len(contrasts) > _MANY_CONTRASTS:
-            few = sums[2] + sums[3] > (sums[1] + 1 - sums[0]) ** 2 / _INSENSITIVE_DF
-            sums[:, few] = self._sums(contrasts[few], float)
+        own, is_many = (
+            contrasts if span is None else contrasts @ span,
+            len(contrasts) > _MANY_CONTRASTS,
+        )
+        scale = ratio(np.ones(len(own)), row_norms(own))[:, None]
+        own = own * scale
+        sums = self._sums(own, span, np.float32 if is_many else float)
+        few = sums[2] + sums[3] > (sums[1] + 1 - sums[0]) ** 2 / _INSENSITIVE_DF
+        if is_many and few.any():
+            sums[:, few] = self._sums(own[few], span, float)
         seen, mean, within, between = sums
         mean, within = mean + 1 - seen, within + (1 - seen) ** 2 / max(self._others, 1)
         wanted = np.flatnonzero(between > self._tolerance(exact) * mean**2)
-        for own in (wanted[some] for some in chunks(len(wanted), 4 * _AT_ONCE)):
-            between[own] = self._between(contrasts[own, None], 2 * between[own]) / 2
+        for at in (wanted[some] for some in chunks(len(wanted), 4 * _AT_ONCE)):
+            between[at] = self._between((contrasts[at] * scale[at])[:, None], 2 * between[at]) / 2
         return ratio(mean**2, (within + between) / self.share + self.overlap * mean**2)
 
     def wishart(self, contrasts: Array, exact: bool) -> tuple[float, Array]:
@@ -157,8 +162,9 @@ class Hat:
         noise = (within + between) / (count * (count + 1)) / self.share + self.overlap
         return 1 / noise, self.factor * mean @ standard
 
-    def _sums(self, contrasts: Array, precision: Any) -> Array:
-        pairs = zip(self.units, self._weights, strict=True)
+    def _sums(self, contrasts: Array, span: Array | None, precision: Any) -> Array:
+        groups = (each.rows if span is None else each.times(span.T) for each in self.units)
+        pairs = zip(groups, self._weights, strict=True)
         return np.sum([_sums_for_df(*pair, contrasts, precision) for pair in pairs], axis=0)
 
     @cached_property
@@ -220,35 +226,64 @@ class Hat:
     def _between_rows(self, contrasts: Array) -> Array:
         """The same for independent rows, from the squared hat matrix."""
         rows = contrasts @ self.units[0].rows[:, 0].T * np.sqrt(self._weights[0][2, :, 0])
-        if contrasts.shape[1] == 1:
-            return 2 * np.einsum("mi,mi->m", rows[:, 0] ** 2 @ self._squared, rows[:, 0] ** 2)
-        return np.array([2 * np.vdot((each.T @ each) ** 2, self._squared) for each in rows])
+        found, squares = np.zeros(len(rows)), rows[:, 0] ** 2
+        for some, strip in self._squared:
+            later = slice(some.start, None)
+            if contrasts.shape[1] == 1:
+                found += np.einsum("mi,mi->m", squares[:, later] @ strip.T, squares[:, some])
+            else:
+                products = rows[:, :, some].mT @ rows[:, :, later]
+                found += np.square(products, out=products).reshape(len(rows), -1) @ strip.ravel()
+        return 4 * found
 
     @cached_property
-    def _squared(self) -> Array:
-        rows = self.units[0].rows[:, 0]
-        squared = (rows @ rows.T) ** 2
-        np.fill_diagonal(squared, 0.0)
-        return squared
+    def _squared(self) -> list[tuple[slice, Array]]:
+        """Its squares above the diagonal, in strips that fit the cache."""
+        rows, strips = self.units[0].rows[:, 0], []
+        for some in chunks(len(rows), _AT_ONCE):
+            strip = rows[some] @ rows[some.start :].T
+            strip[:, : len(strip)] = np.triu(strip[:, : len(strip)], 1)
+            strips.append((some, np.square(strip, out=strip)))
+        return strips
 
 
-def _sums_for_df(units: Units, weights: Array, contrasts: Array, precision: Any) -> Array:
+def _sums_for_df(rows: Array, weights: Array, contrasts: Array, precision: Any) -> Array:
     """Over the units, for each contrast: two weighted sums of its squares, and two of products."""
-    rows, contrasts = (own.astype(precision, copy=False) for own in (units.rows, contrasts))
-    rows, found = rows.reshape(-1, rows.shape[2]), np.empty((4, len(contrasts)))
+    units, height, count = rows.shape
+    rows, contrasts = (own.astype(precision, copy=False) for own in (rows, contrasts))
+    rows, found = rows.reshape(-1, count), np.empty((4, len(contrasts)))
     pairs = np.array([weights[1] ** 2, weights[2] * weights[3]], precision)[..., 0]
     weights = weights.astype(precision, copy=False)
+    if height == 1 and len(contrasts) > units and count**4 < 2 * units * (count + _PASS):
+        return _by_moments(rows, weights[:2, :, 0], pairs, contrasts)
     for some in chunks(len(contrasts), _AT_ONCE):
         squares = rows @ contrasts[some].T
         squares *= squares
-        if units.rows.shape[1] == 1:  # Sums over a unit's rows would only copy.
+        if height == 1:  # Sums over a unit's rows would only copy.
             found[:2, some] = weights[:2, :, 0] @ squares
             found[2:, some] = pairs @ np.square(squares, out=squares)
         else:
-            squares = squares.reshape(*units.leverage.shape, -1)
+            squares = squares.reshape(units, height, -1)
             sums = (weights.transpose(1, 0, 2) @ squares).transpose(1, 0, 2)
             found[:, some] = np.sum([sums[0], sums[1], sums[1] ** 2, sums[2] * sums[3]], axis=1)
     return found
+
+
+def _by_moments(rows: Array, on_squares: Array, on_fourths: Array, contrasts: Array) -> Array:
+    """The same for few regressors, from the rows' second and fourth moments."""
+    (squares, times), found = _monomials(rows.T), np.empty((4, len(contrasts)))
+    squares *= times[:, None]
+    second, fourth = on_squares @ squares.T, squares * on_fourths[:, None] @ squares.T
+    for some in chunks(len(contrasts), 8 * _AT_ONCE):
+        own = _monomials(np.ascontiguousarray(contrasts[some].T))[0]
+        found[:2, some], found[2:, some] = second @ own, np.einsum("kij,ij->kj", fourth @ own, own)
+    return found
+
+
+def _monomials(rows: Array) -> tuple[Array, Array]:
+    """The products of two rows, each pair once, and how often each is in the square of a sum."""
+    first, second = np.nonzero(np.tri(len(rows), dtype=bool))
+    return rows[first] * rows[second], 2 - (first == second)
 
 
 def _pair_variance(rows: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import ALL_ROWS, Array, ratio
+from semipar.arrays import ALL_ROWS, Array, largest, ratio
 from semipar.covariance.absorbed import NEARLY_ALL
 from semipar.covariance.base import Covariance, Joint
 from semipar.covariance.equations import EstimatingEquations, Scores
@@ -17,6 +17,7 @@ from semipar.covariance.hat import EXACT_FIT, Hat, MostLeverage, Units, leverage
 from semipar.partitions.lazy import LazyRows, by_row, over_rows
 from semipar.passes import rows_of, sum_over_rows, together
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
+from semipar.solvers.sparse_stack import SparseBasis
 
 #: The power of 1 - leverage that divides a residual.
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
@@ -60,7 +61,7 @@ class Robust(Covariance):
 
     def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
         """One coefficient, whose root has a column for each unit."""
-        one = replace(equations, coef=equations.coef[[position]], bread=equations.bread[[position]])
+        one = equations.only(position)
         errors, adjusted = zip(*(self.on(s.rows)._adjust(s) for s in one.scores), strict=True)
         weights = [b @ s.basis_on(ALL_ROWS) for b, s in zip(one.breads, one.scores, strict=True)]
         size = int(self._sample_rows(one.scores))
@@ -142,6 +143,8 @@ class Robust(Covariance):
 
         Single precision would be a fifth faster, but would cost digits.
         """
+        if len(scores) == 1 and scores[0].sparse_basis:
+            return self._sparse_meat_root(scores[0], scores[0].sparse_basis)
         beside = [(s, s.noise, _told_apart(s), *self._beside_effects(s)) for s in scores]
 
         def meat(part: Any) -> tuple[Any, ...]:
@@ -158,6 +161,22 @@ class Robust(Covariance):
 
         total, *seen = sum_over_rows(meat, self._sample_rows(scores), sum(s.count for s in scores))
         return matrix_root(total), [*map(self._adjusted, scores, seen, strict=True)]
+
+    def _sparse_meat_root(self, scores: Scores, basis: SparseBasis) -> tuple[Array, list[Adjusted]]:
+        """The same pass, which forms the regressors only on the rows of most leverage."""
+        resid, noise, count = self._beside_effects(scores)[0], scores.noise, _told_apart(scores)
+
+        def meat(part: Any) -> tuple[Any, ...]:
+            rows = basis.stack.on(part)
+            leverage = basis.leverage(rows)
+            most = np.flatnonzero(largest(leverage, count) | (leverage > NEARLY_ALL))
+            regressors = basis.rows_of(rows, most)
+            leverage[most] = leverage_of(regressors)  # Near one, every digit counts.
+            errors = self._by_leverage(resid[part], leverage, noise)
+            return rows.times(errors).products(), _seen(regressors, leverage[most], errors, count)
+
+        sums, seen = sum_over_rows(meat, rows_of(resid), basis.width)
+        return matrix_root(basis.turned(sums)), [self._adjusted(scores, seen)]
 
     def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
         """The residuals with what is due to leverage, and what that shows."""
@@ -245,8 +264,8 @@ def _told_apart(scores: Scores) -> int:
 
 def _seen(basis: Array, leverage: Array, errors: Array, count: int) -> tuple[MostLeverage, Array]:
     """Of some rows: those of most leverage, and the sums of the errors' squares and cubes."""
-    units, squares = Units(basis.T[:, None], leverage[:, None], np.arange(len(errors))), errors**2
-    most = MostLeverage([units], count, 1 - EXACT_FIT)
+    units = Units(basis.T[:, None], leverage[:, None], np.arange(len(leverage)))
+    most, squares = MostLeverage([units], count, 1 - EXACT_FIT), errors**2
     return most, np.array([squares.sum(), (squares * errors).sum()])
 
 

@@ -79,7 +79,7 @@ class TwoWay(Clustered):
 
     def separate(self, equations: EstimatingEquations, position: int) -> Estimates:
         """One coefficient with its own error, and correlations as if the two ways added up."""
-        one = replace(equations, coef=equations.coef[[position]], bread=equations.bread[[position]])
+        one = equations.only(position)
         few, many = (way.separate(one, 0) for way in self._ways[:2])
         root, own = np.hstack([few.root, many.root]), self.estimates(one)
         return replace(few, root=root * ratio(own.se, row_norms(root))[:, None])

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
-from itertools import accumulate, combinations, pairwise
+from itertools import combinations
 from operator import iadd
 
 import numpy as np
 from scipy import linalg, sparse
 
-from semipar.arrays import Array, Block, as_dense, ratio
+from semipar.arrays import Array, Block, as_dense, ratio, slices
 from semipar.effects.dummies import Dummies
 from semipar.errors import ConvergenceError
 from semipar.threads import lapack
@@ -47,8 +47,8 @@ class Schur:
             for left, right in combinations(range(len(rest)), 2)
             if rest[left].effect.factor != rest[right].effect.factor
         }
-        stops = list(accumulate((each.count for each in rest), initial=0))
-        self._parts, self._size = [slice(*ends) for ends in pairwise(stops)], stops[-1]
+        counts = [each.count for each in rest]
+        self._parts, self._size = slices(counts), sum(counts)
 
     @cached_property
     def rank(self) -> int:

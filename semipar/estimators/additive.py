@@ -71,7 +71,7 @@ def fit_additive(
     if groups is not plugin:
         outcome = _post_lasso(sample, series, fixed.layout, groups.active)[0]
     fit = refit(outcome, series)
-    if automatic and affords_all(sample, sized | larger):
+    if (automatic or selected.selection.would_take_most) and affords_all(sample, sized | larger):
         everything = least_squares(sample, sized | larger, series)
         if everything.names == fit.names and len(everything.curves) == len(curves):
             return fit.after_lasso(lasso, AllControls(everything))

@@ -43,11 +43,7 @@ def with_lines(regression: SeriesRegression) -> Array | None:
     for term in layout.curves.values():
         if not isinstance(term.basis, BSplines) or term.smooth.multiplier is not None:
             return None
-        # The coefficients of a line are the knots' running means.
-        means = np.convolve(
-            term.basis.knots[1:-1] - term.basis.knots[0], np.ones(term.basis.degree), "valid"
-        )
-        lines.append(means[1:, None])
+        lines.append(term.basis.line[:, None])
     spanned = block_diag([[1.0]], *lines, np.eye(len(layout.support)))
     basis, triangle = np.linalg.qr(np.linalg.solve(solved.to_coef, spanned))
     return np.linalg.solve(triangle, basis.T @ np.linalg.solve(solved.to_coef, solved.coef))[

@@ -25,7 +25,7 @@ from semipar.penalty.groups import GroupFit, noise_levels, relative_levels
 from semipar.penalty.rules import orthonormal_on
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.linear import LinearSmoother
-from semipar.smoothers.series import Series, Spline
+from semipar.smoothers.series import Series, Spline, series_for
 from semipar.solvers.blocks import Blocks
 from semipar.solvers.lasso import NODEWISE_TOLERANCE, Lasso
 from semipar.solvers.least_squares import Regression
@@ -222,7 +222,7 @@ class DebiasedCurves:
         smoother, index = self.options.resmooth, curve.index
         weights = self.selected.selection.sample.weights
         if smooth.df is not None:
-            smoother = replace(smoother if isinstance(smoother, Series) else Spline(), df=smooth.df)
+            smoother = replace(series_for(smoother), df=smooth.df)
         if smoother is None:
             return curve
         # The presmoother's fit has no noise left to tune on, so the residuals are put back.

@@ -169,8 +169,7 @@ class Fit:
         estimates = {key: curve.estimate for key, curve in curves.items()}
         predictor = Predictor(float(level), estimates, layout.support, coef[layout.blocks[LINEAR]])
         if any(smooth.shape for smooth in sample.smooths.values()):
-            resid, squares = sample.response - predictor(sample.inputs), None
-            resid = sample.within(resid * sample.root_weights) / sample.root_weights
+            resid, squares = _resid_beside_effects(sample, predictor(sample.inputs)), None
         has_level = layout.intercept and not sample.smooths and not sample.effects
         names = (INTERCEPT,) * has_level + sample.linear.names
         coefficients = JointCoefficients.of(sample, layout.support, model.estimates)
@@ -254,10 +253,7 @@ class Fit:
         if not any(smooth.shape for smooth in sample.smooths.values()):
             return self.index
         fitted = self.joint.layout.rows(sample.inputs) @ self.joint.estimates.coef
-        resid = (
-            sample.within((sample.response - fitted) * sample.root_weights) / sample.root_weights
-        )
-        return sample.with_offset(sample.response - resid)
+        return sample.with_offset(sample.response - _resid_beside_effects(sample, fitted))
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The coefficients with these names."""
@@ -288,3 +284,7 @@ class Fit:
     def curve(self, key: str) -> FittedCurve:
         """A curve as it is reported."""
         return self.valid_for(key).curves[key]
+
+
+def _resid_beside_effects(sample: Sample, fitted: Array) -> Array:
+    return sample.within((sample.response - fitted) * sample.root_weights) / sample.root_weights

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from semipar.arrays import Array
+from semipar.arrays import Array, slices
 from semipar.covariance.equations import FIRST_STEP, EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import ConvergenceError, IdentificationError
@@ -179,8 +179,8 @@ class LikelihoodProblem:
         """A maximum in the data's own units."""
         probit, point, size = self._step.probit, end.point, self._layout.size
         count, regimes = len(probit.point), len(self._regimes)
-        ends = pairwise(accumulate([size, count, regimes, regimes]))
-        own = dict(zip((FIRST_STEP, "sigma", "rho"), (slice(*pair) for pair in ends), strict=True))
+        blocks_after = slices([size, count, regimes, regimes])[1:]
+        own = dict(zip((FIRST_STEP, "sigma", "rho"), blocks_after, strict=True))
         blocks = {**self._layout.blocks, **own}
         # The coefficients, and how they move with the point, for the delta method.
         coef, moves = np.zeros(own["rho"].stop), np.zeros((own["rho"].stop, len(point)))

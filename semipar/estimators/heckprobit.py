@@ -1,12 +1,11 @@
 """A probit for an outcome that is seen only in selected rows, by maximum likelihood."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import Array
+from semipar.arrays import Array, slices
 from semipar.covariance.equations import FIRST_STEP
 from semipar.errors import DataError, IdentificationError, shown
 from semipar.estimators import separation
@@ -71,8 +70,7 @@ class _Problem:
         self._step, self._response, probit = step, outcome.response, step.probit
         constant = np.ones((1, outcome.size))
         self._bases = probit.whole_basis[:, step.observed], self.first.regression.basis, constant
-        ends = pairwise(accumulate(map(len, self._bases), initial=0))
-        self._parts, self._weights = [slice(*pair) for pair in ends], probit.sample.all_weights
+        self._parts, self._weights = slices(map(len, self._bases)), probit.sample.all_weights
 
     def __call__(self, point: Array) -> tuple[float, Array, Array]:
         probit, rows, own = self._step.probit, self._step.censored, self._parts[0]

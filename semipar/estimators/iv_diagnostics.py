@@ -85,7 +85,7 @@ def endogeneity(fit: TwoStage, covariance: Covariance) -> Test:
     on_basis[fit.excluded] = fit.explained[:, -1] - fits @ slopes
     squares = on_basis @ on_basis + row_norms(left @ fit.unexplained) ** 2
     bread = np.hstack([np.zeros((len(added), scores.count)), np.eye(len(added))])
-    start = fit.excluded.start - bool(fit.effects)
+    start = fit.excluded_scores.start
     bread[:, start : start + count] = -loadings @ fit.to_slopes
     scores = replace(
         scores,

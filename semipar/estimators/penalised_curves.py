@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise, starmap
 
 import numpy as np
 
-from semipar.arrays import Array, row_norms
+from semipar.arrays import Array, row_norms, slices
 from semipar.estimators.fit import Fit, Squares
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve
@@ -36,16 +35,19 @@ class _Coordinates:
 
     def __init__(self, regression: SeriesRegression, keys: list[str], count: int) -> None:
         self.whitening = {key: whitening(regression, key) for key in keys}
-        stops = np.cumsum([len(each) for each in self.whitening.values()])
-        self.parts = dict(zip(keys, starmap(slice, pairwise([0, *stops])), strict=True))
-        #: Their weights on all the estimates, and the classical covariance of those with them.
-        self.weights = np.zeros((stops[-1], count))
-        for key, part in self.parts.items():
-            self.weights[part, regression.layout.blocks[key]] = self.whitening[key]
-        to_coef = regression.regression.to_coef
-        to_coef = np.pad(to_coef, ((0, count - len(to_coef)), (0, 0)))
-        self._covariance = to_coef @ (self.weights @ to_coef).T
-        self.correlation = self.weights @ self._covariance
+        self.parts = dict(zip(keys, slices(map(len, self.whitening.values())), strict=True))
+        self._blocks, to_coef = regression.layout.blocks, regression.regression.to_coef
+        # Their classical covariance with all the estimates, and among themselves. Whitening comes
+        # first, as the coefficients' own covariance would lose digits.
+        root = self.of(to_coef)
+        self._covariance = np.pad(to_coef @ root.T, ((0, count - len(to_coef)), (0, 0)))
+        self.correlation = root @ root.T
+
+    def of(self, estimates: Array) -> Array:
+        """Those of some values of all the estimates, which may be in columns."""
+        return np.concatenate(
+            [own @ estimates[self._blocks[k]] for k, own in self.whitening.items()]
+        )
 
     def shrinkage(self, penalties: Mapping[str, Array]) -> Array:
         """The map from these coordinates to their penalised values."""
@@ -76,7 +78,7 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
     if not rich:
         return fit
     coordinates = _Coordinates(regression, list(rich), len(joint.coef))
-    values, root = coordinates.weights @ joint.coef, coordinates.weights @ joint.root
+    values, root = coordinates.of(joint.coef), coordinates.of(joint.root)
     classical = regression.regression.noise
     noise, rows, light = {}, {}, {}
     for key, part in coordinates.parts.items():
@@ -104,7 +106,8 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
         found[key] = smoothing, np.linalg.inv(whiten) * noise[key]
 
     coef = joint.coef - coordinates.pull(penalties, values)
-    to_lighter = np.eye(len(coef)) - coordinates.pull(lighter, coordinates.weights)
+    identity = np.eye(len(coef))
+    to_lighter = identity - coordinates.pull(lighter, coordinates.of(identity))
     centres = joint.combine(to_lighter).with_pooled_noise()
     shift, errors = centres.coef - coef, replace(centres, coef=coef, blocks=joint.blocks)
     curves, rough, spreads = {}, {}, []

@@ -23,7 +23,7 @@ from semipar.memory import MANY_COPIES, check_memory
 from semipar.penalty.rules import LassoFit, LassoStep, Penalty, SolvedLasso
 from semipar.sample import Sample
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.series import Series, Spline
+from semipar.smoothers.series import Series, series_for
 from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm
 
@@ -69,7 +69,7 @@ def fit_plm(
     fit = refit(
         _on_support(sample, curves, compress(sample.linear.names, lasso.coef)), smoother, step
     )
-    if automatic and affords_all(sample, curves):
+    if (automatic or selection.would_take_most) and affords_all(sample, curves):
         everything = least_squares(sample, curves, smoother, step)
         if everything.names == fit.names:
             return fit.after_lasso(lasso, AllControls(everything))
@@ -86,11 +86,6 @@ def least_squares(
     regression = regression or full_regression(sample, curves).grown(series)
     fit = refit(regression, smoother, step)
     return replace(fit, linear_block=regression.regression.last, plain=with_lines(regression))
-
-
-def series_for(smoother: Smoother) -> Series:
-    """The smoother if it is a series; else the spline that screens and tests for it."""
-    return smoother if isinstance(smoother, Series) else Spline()
 
 
 def check_smoother(sample: Sample, smoother: Smoother) -> None:

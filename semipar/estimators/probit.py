@@ -18,7 +18,7 @@ from semipar.estimators.perfect_prediction import (
 )
 from semipar.estimators.screening import full_regression
 from semipar.estimators.separation import culprits
-from semipar.families import FAMILIES
+from semipar.families import PROBIT
 from semipar.inference.series_model import SeriesRegression
 from semipar.penalty.plugin import MAX_PASSES, Plugin, plugin_level
 from semipar.sample import Sample, SelectedSample
@@ -30,7 +30,6 @@ from semipar.terms.layout import LINEAR, Inputs, Layout
 from semipar.terms.sides import ChoiceBias, Hazard
 from semipar.terms.smooth import SELECTION_BIAS, SelectionBias
 
-_FAMILY = FAMILIES["probit"]
 #: The usual constant, 1.1, too often loses the excluded variable that identifies the model.
 _PLUGIN_CONSTANT = 0.9
 #: The information in some direction, beside that of a row at index zero, that means separation.
@@ -72,7 +71,7 @@ class Probit:
                 "it, so there is no index. Add variables that affect selection."
             )
         weights = sample.all_weights[perfect.rows]
-        objective = partial(glm_objective, _FAMILY, regression.basis, fitted.response, weights)
+        objective = partial(glm_objective, PROBIT, regression.basis, fitted.response, weights)
         ascent = maximise(objective, _start(fitted, regression))
         values, directions = np.linalg.eigh(ascent.information)
         if values[0] < _FLAT:
@@ -122,7 +121,7 @@ class Probit:
     def equations(self) -> EstimatingEquations:
         """Those of weighted least squares at the last Newton step."""
         rows = self.perfect.rows
-        _, slope, curvature = _FAMILY.derivatives(self.index[rows], self.sample.response[rows])
+        _, slope, curvature = PROBIT.derivatives(self.index[rows], self.sample.response[rows])
         weights = self.sample.all_weights[rows]
         turn, root = (
             np.linalg.inv(np.linalg.cholesky(self.information)),
@@ -298,7 +297,7 @@ def _shares(sample: Sample) -> Array:
 def probit_lasso(sample: Sample, level: float) -> Array:
     """Zhu (2017), (11), on standardised columns: the intercept, then the others in their units."""
     return family_lasso(
-        replace(sample, family=_FAMILY), sample.linear.matrix, level * _shares(sample)
+        replace(sample, family=PROBIT), sample.linear.matrix, level * _shares(sample)
     )
 
 
@@ -307,12 +306,12 @@ def plugin_probit(sample: Sample, excluded: Array) -> Probit:
     columns, weights = standardised(sample.linear.matrix, sample)[0], sample.all_weights
     plugin = Plugin(columns, sample.covariance)
     level = plugin_level(sample.size, len(columns), _PLUGIN_CONSTANT)
-    solver = GlmLasso(_FAMILY, columns, sample.response, weights, sample.linear.intercept)
+    solver = GlmLasso(PROBIT, columns, sample.response, weights, sample.linear.intercept)
     index, seen = np.full(sample.size, solver.level), [b""]
     support, probit = np.empty(0, dtype=np.intp), None
     for _ in range(MAX_PASSES):
         # The score takes the residual's place in the loadings.
-        score = weights * _FAMILY.derivatives(index, sample.response)[1]
+        score = weights * PROBIT.derivatives(index, sample.response)[1]
         loadings = plugin.loadings(score[None], len(support))[0]
         found = np.flatnonzero(
             (solver.solve(level * loadings * _shares(sample), 1e-8) != 0)

@@ -91,7 +91,7 @@ def functions_of(index: Array, columns: Array, among: Array | None = None) -> Ar
     """
     suspects = np.arange(columns.shape[1]) if among is None else among
     # A function is one on any part of the rows too, and a glance clears most columns.
-    for size in (_GLANCE, 100 * _GLANCE)[: 1 + (len(index) > 200 * _GLANCE)]:
+    for size in (_GLANCE, *(n for n in (10 * _GLANCE, 100 * _GLANCE) if 2 * n < len(index))):
         if len(suspects) and len(some := index[rows := glance(index, size)]):
             steady, turns, _ = _course(some, columns[rows][:, suspects])
             suspects = suspects[steady & (turns <= _MOST_TURNS)]

@@ -179,8 +179,8 @@ class TreatmentEffects:
         sample, layout = self.fit.sample, self.fit.joint.layout
         columns: list[list[Block]] = []
         for inputs in self.potential:
-            for key, factor in inputs.multipliers.items():
-                beyond = (factor != 0) & ~sample.smooths[key].covers(inputs.indexes[key])
+            for key in inputs.multipliers:
+                beyond = inputs.beyond(sample.smooths[key])
                 if beyond.mean() > _MOST_BEYOND:
                     raise IdentificationError(
                         f"{beyond.mean():.0%} of the rows lie beyond the data of {key}, so their "

@@ -13,7 +13,7 @@ from semipar.estimators.refit import refit, robinson
 from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.inference.series_model import SeriesRegression
 from semipar.smoothers.base import Smoother
-from semipar.smoothers.series import Series, Spline
+from semipar.smoothers.series import series_for
 from semipar.terms.linear import INTERCEPT
 from semipar.terms.smooth import SELECTION_BIAS, SeriesTerm
 
@@ -71,21 +71,17 @@ class SelectedControls:
         larger = {key: self.larger[key] for key in keys if key in self.larger}
         layout = replace(layout, curves={**layout.curves, **larger})
         regression = SeriesRegression.on_independent(self.selection.sample, layout)
-        return regression.grown(self._series, keys)
+        return regression.grown(series_for(self.smoother), keys)
 
     def refit(self, names: Sequence[str]) -> Fit:
         """The fit from which these terms are read."""
         return refit(self.regression(names), self.smoother, self.step, names)
 
-    @property
-    def _series(self) -> Series:
-        return self.smoother if isinstance(self.smoother, Series) else Spline()
-
     def _coefficient(self, name: str) -> Estimates:
         sample, layout, step = self.selection.sample, self.selection.layout([name]), self.step
         if step and (step := step.with_column(name)) is not self.step:
             sample, size = step.with_index(sample), layout.curves[SELECTION_BIAS].size
-            bias = sample.smooths[SELECTION_BIAS].expanded(self._series, size)
+            bias = sample.smooths[SELECTION_BIAS].expanded(series_for(self.smoother), size)
             layout = replace(layout, curves={**layout.curves, SELECTION_BIAS: bias})
         regression = SeriesRegression.on_independent(sample, layout)
         first_step, support = (

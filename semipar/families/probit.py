@@ -13,19 +13,24 @@ _FAR_TAIL = -20.0
 
 def log_cdf_and_mills(index: Array) -> tuple[Array, Array]:
     """Log Φ and the inverse Mills ratio φ/Φ, both exact far into the tails."""
-    cdf = special.ndtr(np.maximum(index, _FAR_TAIL))
-    log_cdf = np.log(cdf)
-    ratio = _density(index) / cdf
-    tail = index < _FAR_TAIL
-    if tail.any():
+    cdf, ratio = _cdf_and_mills(index)
+    log_cdf = np.log(cdf, out=cdf)
+    if (tail := index < _FAR_TAIL).any():
         log_cdf[tail] = special.log_ndtr(index[tail])
-        ratio[tail] = np.sqrt(2 / np.pi) / special.erfcx(-index[tail] / np.sqrt(2))
     return log_cdf, ratio
+
+
+def _cdf_and_mills(index: Array) -> tuple[Array, Array]:
+    cdf = special.ndtr(np.maximum(index, _FAR_TAIL))
+    ratio = _density(index) / cdf
+    if (tail := index < _FAR_TAIL).any():
+        ratio[tail] = np.sqrt(2 / np.pi) / special.erfcx(-index[tail] / np.sqrt(2))
+    return cdf, ratio
 
 
 def mills(index: Array) -> Array:
     """The inverse Mills ratio φ/Φ."""
-    return row_wise(lambda part: log_cdf_and_mills(part)[1], index)
+    return row_wise(lambda part: _cdf_and_mills(part)[1], index)
 
 
 def shrinkage(index: Array, ratio: Array) -> Array:

@@ -214,6 +214,8 @@ def _right_side(response: Span, right: Span) -> ModelFormula:
                 effects += calls
             elif part is parts[0] or sign == "-":
                 linear.append((sign, term))
+            elif isinstance(term, Span) and term.arguments("te"):
+                raise term.error("For a surface, write s(a, b) in place of te(a, b).")
             else:
                 raise where.error(
                     "Only s(), fe(), iv(), offset(), select(), treat() and switch() can follow the "

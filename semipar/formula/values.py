@@ -87,7 +87,7 @@ class Cells:
         if (unclear := np.isnan(answers)).any():
             if self.name in cells:
                 raise self._not_numbers(unclear, "")
-            levels = [_level(cell) for cell in cells]
+            levels = [as_level(cell) for cell in cells]
             example = max(levels, key=str)
             raise DataError(
                 f"The selection indicator {shown(self.name)} holds {listing(levels)}, so it is not "
@@ -105,7 +105,7 @@ class Cells:
         if family.is_linear:
             return values, ""
         if (bad := ~((values >= family.bounds[0]) & (values <= family.bounds[1]))).any():
-            example = shown(_level(self.values.iloc[int(bad.argmax())]))
+            example = shown(as_level(self.values.iloc[int(bad.argmax())]))
             name = quoted(self.name) if self.name in self.frame else self.name
             rule = (
                 "0/1, True/False, yes/no or a share between 0 and 1. Recode it, or say which value "
@@ -119,7 +119,7 @@ class Cells:
             )
         return (
             values,
-            f"{self.name} = {str(_level(self.values.iloc[int(values.argmax())])).strip()}",
+            f"{self.name} = {str(as_level(self.values.iloc[int(values.argmax())])).strip()}",
         )
 
     def levels(self, declared: bool) -> list[Any]:
@@ -131,7 +131,7 @@ class Cells:
             if not declared and _is_number(cells[0]):
                 self.refuse_text()
             raise self._identifier(f"over {MAX_LEVELS:,} levels")
-        levels = [_level(cell) for cell in cells]
+        levels = [as_level(cell) for cell in cells]
         self.check_spelling(fold_case=not declared)
         self.check_digits()
         if not declared:
@@ -141,7 +141,7 @@ class Cells:
             raise self._identifier(f"{len(levels):,} levels in {size:,} rows")
         if isinstance(self.values.dtype, pd.CategoricalDtype):
             present = set(levels)
-            return [_level(cell) for cell in self.values.cat.categories if cell in present]
+            return [as_level(cell) for cell in self.values.cat.categories if cell in present]
         return sorted(levels, key=lambda x: (0, x) if isinstance(x, Number) else (1, str(x)))
 
     def codes(self, levels: list[Any]) -> Array:
@@ -274,7 +274,7 @@ class Cells:
 
     def _first(self, bad: Array) -> str:
         at = int(bad.argmax())
-        cell = _level(self.values.iloc[at])
+        cell = as_level(self.values.iloc[at])
         return f"{shown(cell)} in {self.frame.describe_rows(self.rows[at : at + 1])}"
 
     def _kind(self) -> str:
@@ -328,7 +328,7 @@ def _is_number(cell: Any) -> bool:
     return isinstance(cell, Number) or bool(_WRITTEN_NUMBER.fullmatch(str(cell)))
 
 
-def _level(cell: Any) -> Any:
+def as_level(cell: Any) -> Any:
     """Name the level 2.0 as 2, whether or not a missing value made the column float."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 

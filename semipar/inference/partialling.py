@@ -20,8 +20,6 @@ class Residuals(NamedTuple):
 
     #: A row for each variable, times the root of the weights.
     rows: Array
-    #: Orthonormal rows that they are orthogonal to, and whose leverage counts.
-    span: Array
     #: For each variable, further degrees of freedom, which count for all rows alike.
     df: Array
 
@@ -44,9 +42,7 @@ class SeriesNuisance(NamedTuple):
         layout = Layout(self.curves, NO_POSITIONS, self.sample.linear.intercept)
         regression = SeriesRegression.on_independent(self.sample, layout).regression
         return Residuals(
-            regression.residualise(rows * self.sample.root_weights),
-            regression.basis,
-            np.zeros(len(rows)),
+            regression.residualise(rows * self.sample.root_weights), np.zeros(len(rows))
         )
 
 
@@ -76,7 +72,6 @@ class Partialled:
     #: A row for each column, with mean square one, and their root mean squares before that.
     columns: Array
     spread: Array
-    span: Array
     df: Array
 
     @classmethod
@@ -84,7 +79,7 @@ class Partialled:
         """Step one of Zhu (2017), which leaves out any column of which nothing is left."""
         rows = np.vstack([sample.response, sample.linear.matrix.T])
         rows -= rows.mean(axis=1, keepdims=True) * sample.linear.intercept
-        left, span, df = nuisance.residualise(rows)
+        left, df = nuisance.residualise(rows)
         lengths = row_norms(left[1:])
         kept = lengths > COLLINEAR * row_norms(rows[1:])
         absorbed = dict.fromkeys(np.flatnonzero(~kept).tolist(), "is absorbed by the curve")
@@ -95,7 +90,6 @@ class Partialled:
             left[0],
             ratio(left[1:][kept] if absorbed else left[1:], spread[:, None]),
             spread,
-            span,
             df[1:][kept],
         )
 

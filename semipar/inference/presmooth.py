@@ -158,10 +158,7 @@ def _beyond_clusters(regression: SeriesRegression, key: str, most: float) -> Ser
 
 def _refitted(regression: SeriesRegression, terms: list[SeriesTerm]) -> SeriesRegression | None:
     curves = {**regression.layout.curves, **{term.smooth.key: term for term in terms}}
-    layout = replace(regression.layout, curves=curves)
-    if not terms or layout.size >= regression.sample.free_rows - 1:
+    if replace(regression.layout, curves=curves).size >= regression.sample.free_rows - 1:
         return None
-    try:
-        return SeriesRegression(regression.sample, layout, regression.regression.last)
-    except IdentificationError, TooLargeError:
-        return None
+    found = regression.with_curves(curves)
+    return None if found is regression else found

@@ -14,6 +14,9 @@ from semipar.threads import in_threads
 
 #: Levels of the penalty for each profile.
 _LEVELS = 24
+#: A direction has at least the first share of the largest variance. Below the second, rounding
+#: moves it, and so would move all the levels with the order of the rows.
+_LEAST_VARIANCE, _KNOWN_VARIANCE = 1e-14, 1e-11
 #: So many profiles are worth a thread.
 _PROFILES_AT_ONCE = 10
 #: The prior weight of each profile of gentle bends.
@@ -49,7 +52,7 @@ class Fits:
     def __init__(
         self, score: Array, whiten: Array, roughness: Roughness, profiles: int | None = None
     ) -> None:
-        self._score, count = score, roughness.free.shape[1]
+        count = roughness.free.shape[1]
         turn = np.linalg.qr(whiten @ roughness.free, mode="complete")[0]
         self.free, bends = turn[:, :count], turn[:, count:].T @ whiten @ roughness.bends
         gentle = [] if profiles == 1 else [bends @ each @ bends.T for each in roughness.gentle]
@@ -66,14 +69,15 @@ class Fits:
         prior = np.append(prior, [_GENTLE_WEIGHT] * len(gentle))
         #: Gentle profiles cannot allow for what the data hardly show, so intervals do without them.
         self._cautious = (np.arange(len(prior)) < len(independent))[:, None]
-        #: Profiles by coordinates by directions, the smoothest last.
-        self.directions = turn[:, count:] @ vectors
-        variances = (variances / variances[:, -1:]).clip(1e-14)
+        #: Profiles by directions, the smoothest last, by coordinates.
+        self._directions = vectors.mT @ turn[:, count:].T.copy()
+        variances = (variances / variances[:, -1:]).clip(_LEAST_VARIANCE)
         # From a prior that the smoothest direction hardly passes, to one that hardly shrinks any.
-        step = np.log(100 / variances[:, :1]) / (_LEVELS - 1)
+        least = np.where(variances[:, :1] > _KNOWN_VARIANCE, variances[:, :1], _LEAST_VARIANCE)
+        step = np.log(100 / least) / (_LEVELS - 1)
         #: Profiles by levels by directions: the signal's variance.
         self._signal = 0.1 * np.exp(step * np.arange(_LEVELS))[..., None] * variances[:, None]
-        self._effects = score @ self.directions
+        self._effects = self._directions @ score
         total = 1 + self._signal
         self._loglik = np.log(prior[:, None] * step)
         self._loglik = (
@@ -84,7 +88,7 @@ class Fits:
     @property
     def smoothest(self) -> Array:
         """Orthonormal rows, from the free directions to the roughest under the even profile."""
-        return np.hstack([self.free, self.directions[0][:, ::-1]]).T
+        return np.vstack([self.free.T, self._directions[0, ::-1]])
 
     @property
     def df(self) -> float:
@@ -97,7 +101,7 @@ class Fits:
         signal = _LIGHTER * self._signal
         kept = signal / (1 + signal)
         lighter = self._average(weights, kept)
-        fits = (kept * self._effects[:, None]) @ self.directions.transpose(0, 2, 1)
+        fits = (kept * self._effects[:, None]) @ self._directions
         fits = ((fits - np.tensordot(weights, fits, 2)) * np.sqrt(weights)[..., None]).reshape(
             -1, len(lighter)
         )
@@ -109,7 +113,7 @@ class Fits:
         """The precision of the even prior for the interval, for when the curve is a control."""
         weights = self._weights(_LEAST_DF_RATE * rows**0.2)[0]
         signal = _LIGHTER * np.exp(weights @ np.log(self._signal[0]) / weights.sum())
-        return self.directions[0] / signal.clip(1e-6) @ self.directions[0].T
+        return self._directions[0].T / signal.clip(1e-6) @ self._directions[0]
 
     def _weights(self, least_df: float, among: Array | bool = True) -> Array:
         allowed = among & (self._df >= np.minimum(least_df, self._df[:, -1:]))
@@ -117,8 +121,8 @@ class Fits:
         return weights / weights.sum()
 
     def _average(self, weights: Array, kept: Array) -> Array:
-        roots = np.hstack([self.free, *(self.directions * np.sqrt(weights[:, None] @ kept))])
-        return roots @ roots.T
+        roots = (self._directions * np.sqrt(weights[:, None] @ kept).mT).reshape(-1, len(self.free))
+        return self.free @ self.free.T + roots.T @ roots
 
 
 def _diagonalised(squares: Array) -> tuple[Array, Array]:

@@ -52,9 +52,8 @@ class ReducedForm:
         cls, fit: TwoStage, variables: Array, covariance: Covariance, is_blind: bool
     ) -> ReducedForm:
         """For combinations, in rows, of the endogenous columns and the outcome."""
-        scores, count = Scores.of_regression(fit.reduced, covariance), len(fit.explained)
-        which = slice(start := fit.excluded.start - bool(fit.effects), start + count)
-        short = variables @ fit.unexplained
+        scores, which = Scores.of_regression(fit.reduced, covariance), fit.excluded_scores
+        short, count = variables @ fit.unexplained, len(fit.explained)
         each = [
             replace(scores, resid=fit.reduced.vector(weights), squares=own @ own)
             for weights, own in zip(variables, short, strict=True)

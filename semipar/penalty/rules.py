@@ -222,9 +222,8 @@ def _held_out_path(
     solver: Lasso, target: Array, loadings: Array, folds: Array, levels: Array, most: float
 ) -> Path:
     tolerance = np.clip((levels[-1] / levels[0]) ** 2, 10 * TOLERANCE, 1e-6)
-    coefs = solver.path(target, loadings, levels, tolerance / 10)
-    kept = np.minimum.accumulate(np.count_nonzero(coefs, axis=1) <= most)
-    levels, coefs, errors = levels[kept], coefs[kept], []
+    coefs = solver.path(target, loadings, levels, tolerance / 10, most)
+    levels, errors = levels[: len(coefs)], []
     for fold in np.unique(folds):
         held = folds == fold
         columns = orthonormal_on(solver, ~held)

@@ -36,8 +36,8 @@ def panels(count: int, axes: Any = None) -> list[Any]:
         axes = list(np.ravel(axes))
         if len(axes) < count or not all(hasattr(ax, "plot") for ax in axes):
             raise SemiparError(
-                f"ax must be {count} matplotlib Axes, one for each panel. To draw one curve by "
-                'name, write result.smooth("x").plot().'
+                f"ax must be {count} matplotlib Axes, one for each panel, as from "
+                f"matplotlib.pyplot.subplots(ncols={count}). Or leave it out."
             )
         return axes[:count]
     from matplotlib import pyplot

@@ -105,7 +105,9 @@ class Axis:
         """Some terms of a formula in the curve's variable, at some of its values."""
         name = self.variable or self.smooth.name
         parsed = parse(f"_outcome ~ {terms}")
-        if parsed.smooths or parsed.effects or parsed.selection or parsed.instruments:
+        if any(
+            (parsed.smooths, parsed.effects, parsed.selection, parsed.instruments, parsed.offsets)
+        ):
             raise FormulaError(
                 f'against takes terms in {name} alone, as in "{name} + log({name})".'
             )

@@ -16,6 +16,7 @@ from semipar.report.render import Summarised, Summary
 from semipar.report.table import Table, number
 from semipar.results.coefficients import check_alpha
 from semipar.sample import Sample, SelectedSample
+from semipar.terms.linear import INTERCEPT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +81,7 @@ def run_notes(failures: Mapping[str, int], finished: int, requested: int) -> lis
 def _normalised(fit: Fit) -> set[str]:
     linear = fit.sample.linear
     names = {linear.names[at] for at in np.flatnonzero(linear.normalised)}
-    return names | {"Intercept"} if names else names
+    return names | {INTERCEPT} if names else names
 
 
 class Resampler:

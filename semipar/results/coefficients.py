@@ -245,8 +245,12 @@ class Coefficients(Summarised):
         alpha : float
         """
         if terms is None:
-            terms = [self._names[at] for at in self._shown if self._names[at] != INTERCEPT]
+            terms = [name for name in self._shown_names if name != INTERCEPT]
         return plots.coefficients(plots.panels(1, ax)[0], {"": self.tidy(alpha, terms)}, 1 - alpha)
+
+    @property
+    def _shown_names(self) -> list[str]:
+        return [self._names[at] for at in self._shown]
 
     def _restricted(self, hypothesis: Any) -> tuple[Estimates, Array]:
         for name, reason in self._linear.omitted.items():

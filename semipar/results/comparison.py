@@ -226,7 +226,7 @@ def terms_of(model: Any, shown_only: bool = False) -> list[str]:
     """The coefficients of a result of ours or of statsmodels, or of a tidy frame."""
     if not isinstance(model, Coefficients):
         return list(model.index if isinstance(model, pd.DataFrame) else model.params.index)
-    return [model._names[at] for at in model._shown] if shown_only else list(model._names)
+    return model._shown_names if shown_only else list(model._names)
 
 
 def tidy_of(model: Any, terms: list[str], alpha: float) -> pd.DataFrame:

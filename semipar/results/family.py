@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semipar.errors import IdentificationError, check_choice, listing
+from semipar.errors import check_choice
 from semipar.estimators.family import FamilyFit
 from semipar.estimators.family_start import null_index
 from semipar.estimators.separation import settled_stretches
@@ -121,14 +121,15 @@ class FamilyResults(LassoResults):
 
     def _points(self, new: Any) -> Points:
         points = super()._points(new)
-        for key, low, high in self._family_fit.stretches if len(points.complete) else ():
+        for key, low, high in (
+            self._family_fit.stretches if len(points.complete) and new is not None else ()
+        ):
             values, used = points.inputs.indexes[key][:, 0], points.inputs.multipliers.get(key, 1)
-            if new is not None and (lost := (values >= low) & (values <= high) & (used != 0)).any():
-                rows = listing(points.labels[points.complete[lost]].tolist())
-                raise IdentificationError(
-                    f"The fit says nothing about the new rows {rows}: they are in the stretch of "
-                    f"{key} whose outcomes were all alike, and that was dropped. Drop such rows."
-                )
+            points.refuse(
+                (values >= low) & (values <= high) & (used != 0),
+                f"they are in the stretch of {key} whose outcomes were all alike, and that was "
+                "dropped",
+            )
         return points
 
     def _scale(self, kind: str) -> Family:

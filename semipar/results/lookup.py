@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from semipar.errors import SemiparError, listing, shown, suggestion
 from semipar.formula.equation import normalised
 from semipar.formula.index import Index
+from semipar.formula.values import as_level
 from semipar.terms.smooth import SELECTION_BIAS, Smooth
 from semipar.terms.varying import Varying
 
@@ -30,7 +31,7 @@ class Lookup(NamedTuple):
         if level is None and by is None:
             found = [smooth for smooth in named if not isinstance(smooth, Varying)] or named
         if level is not None:
-            level = str(int(level) if isinstance(level, float) and level.is_integer() else level)
+            level = str(as_level(level))
             found = [s for s in found if isinstance(s, Varying) and s.level == level]
         if by is not None:
             found = [

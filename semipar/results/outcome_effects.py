@@ -122,8 +122,8 @@ class _Mover:
         """The share of rows that would lie outside the data of their level's curve."""
         smooths = self._fit.sample.smooths
         return sum(
-            shares[(factor != 0) & ~smooths[key].covers(inputs.indexes[key])].sum()
-            for key, factor in inputs.multipliers.items()
+            shares[inputs.beyond(smooths[key])].sum()
+            for key in inputs.multipliers
             if not smooths[key].is_coefficient
         )
 

@@ -54,11 +54,17 @@ class Points:
 
     def check_linked(self, effects: FixedEffects) -> None:
         """Refuse rows whose sum of fixed effects the fit cannot tell."""
-        if (unknown := effects.unidentified(self.inputs.effects)).any():
+        self.refuse(
+            effects.unidentified(self.inputs.effects),
+            "no fitted rows link their levels, or their level's slope never varied",
+        )
+
+    def refuse(self, unknown: Array, reason: str) -> None:
+        """Raise an error if a mask marks any of the complete rows."""
+        if unknown.any():
             rows = listing(self.labels[self.complete[unknown]].tolist())
             raise IdentificationError(
-                f"The fit says nothing about the new rows {rows}: no fitted rows link their "
-                "levels, or their level's slope never varied. Drop such rows."
+                f"The fit says nothing about the new rows {rows}: {reason}. Drop such rows."
             )
 
     def evaluate(self, function: Callable[[Inputs], Array]) -> pd.Series:
@@ -111,8 +117,12 @@ class Prediction:
         inside: Array,
     ) -> Prediction:
         """Apply the delta method."""
-        se, df = estimates.errors_at(
-            lambda rows: gradient(points.inputs[rows]), len(points.complete)
+        inputs, count = points.inputs, len(points.complete)
+        # Rows are taken along a curve, as neighbours share most of their work.
+        order = next((index[:, 0].argsort() for index in inputs.indexes.values()), np.arange(count))
+        se, df = np.empty((2, count))
+        se[order], df[order] = estimates.errors_at(
+            lambda rows: gradient(inputs[order[rows]]), count
         )
         return cls(
             mean,

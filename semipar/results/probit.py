@@ -61,10 +61,7 @@ class ProbitResults(Coefficients):
                 "These standard errors take that choice as given."
             )
         title = f"Selection equation: probit for {sample.name}"
-        names, notes = (
-            [self._names[at] for at in self._shown],
-            tables.fixed_effects(sample.linear) + notes,
-        )
+        names, notes = self._shown_names, tables.fixed_effects(sample.linear) + notes
         return tables.coefficients(names, self._estimates(self._shown), alpha, title, notes=notes)
 
     @cached_property

@@ -52,7 +52,7 @@ class Regime(Coefficients):
         plain = plain and {name: plain[full] for name, full in own.items() if full in plain}
         outcome = self._both.outcome.sample.name
         title = f"Outcome equation for {self._sides.name} = {self._side}: {outcome}"
-        names = [self._names[at] for at in self._shown]
+        names = self._shown_names
         return tables.coefficients(names, self._estimates(self._shown), alpha, title, plain)
 
     @cached_property

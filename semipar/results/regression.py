@@ -260,10 +260,10 @@ class Results(FitStatistics):
         axes = plots.panels(min(len(panels), _MOST_PANELS), ax)
         for smooths, panel in zip(panels, axes, strict=False):
             for smooth in smooths:
+                own = options.copy()
                 if isinstance(smooth, Varying) and len(smooths) > 1:
-                    options["label"] = smooth.level
-                self._curve(smooth).plot(panel, **options)
-            options.pop("label", None)
+                    own["label"] = smooth.level
+                self._curve(smooth).plot(panel, **own)
         return axes[0] if len(axes) == 1 else axes[0].figure
 
     def plot_residuals(self, ax: Any = None) -> Any:
@@ -365,7 +365,7 @@ class Results(FitStatistics):
         return plain_least_squares(fit) if fit.sample.smooths or fit.lasso else None
 
     def _estimate_tables(self, alpha: float, title: str = "") -> list[tables.Table]:
-        fit, names = self._fit, [self._names[at] for at in self._shown]
+        fit, names = self._fit, self._shown_names
         plain = self._least_squares
         notes = tables.coefficient_notes(self._design, fit, names, bool(plain and names))
         found = [
@@ -419,8 +419,7 @@ class Results(FitStatistics):
     def _inside(self, inputs: Inputs) -> Array:
         inside = np.ones(len(inputs.matrix), dtype=bool)
         for key in self._fit.curves.keys() & inputs.indexes.keys():
-            unused = inputs.multipliers.get(key, 1) == 0
-            inside &= self._fit.sample.smooths[key].covers(inputs.indexes[key]) | unused
+            inside &= ~inputs.beyond(self._fit.sample.smooths[key])
         return inside
 
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from semipar.covariance.estimates import Test
 from semipar.estimators.diagnostics import Diagnostics
 from semipar.estimators.heckman import HeckmanFit
 from semipar.estimators.selection import SelectionFit
 from semipar.estimators.treatment_effects import TreatmentEffects
 from semipar.report.table import Table, number, with_error
-from semipar.results.tables import LEVEL, names_in_words, verdict
+from semipar.results.tables import LEVEL, names_in_words, per_restriction, verdict
 from semipar.terms.layout import LINEAR
 from semipar.terms.linear import INTERCEPT
 
@@ -27,7 +25,7 @@ def _exclusion(found: Diagnostics, chosen: bool) -> str:
         )
     test, strong = found.exclusion_test, False
     if test is not None:
-        strong = test.statistic / (test.df_num if np.isinf(test.df_denom) else 1) >= _STRONG
+        strong = per_restriction(test) >= _STRONG
     words = verdict(
         test,
         "They predict selection well, which identifies the model if they do not affect the outcome."

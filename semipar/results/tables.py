@@ -208,6 +208,11 @@ def coefficients(
     return Table(rows, header if rows else (), title, notes=notes)
 
 
+def per_restriction(test: Test) -> float:
+    """A Wald statistic on the scale of an F."""
+    return test.statistic / (test.df_num if np.isinf(test.df_denom) else 1)
+
+
 def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
     """Each curve's degrees of freedom and its two tests."""
     own = fit.sample.own_smooths.values()
@@ -219,8 +224,7 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
         for hypothesis in ("constant", "linear"):
             test = fit.curve(smooth.key).series.test(hypothesis)
             adjusted = np.minimum(test.pvalue * (len(own) if searched else 1), 1.0)
-            per_restriction = test.statistic / (test.df_num if np.isinf(test.df_denom) else 1)
-            row += [statistic(per_restriction), pvalue(adjusted)]
+            row += [statistic(per_restriction(test)), pvalue(adjusted)]
         rows.append(row)
     notes = ["A small p rejects that the curve is zero, or that it is a straight line."]
     if searched:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semipar.arrays import Array
+from semipar.covariance.estimates import Test
 from semipar.errors import IdentificationError, SemiparError, shown
 from semipar.estimators.treatment_effects import NAMES, TreatmentEffects
 from semipar.formula.choice import Sides
@@ -41,6 +42,16 @@ class _MarginalEffect(Curve):
     @property
     def _has_height(self) -> bool:
         return True
+
+    def test(self, hypothesis: str | None = None, *, against: str | None = None) -> Test:
+        """As for any curve, unless the model leaves nothing to test."""
+        found = super().test(hypothesis, against=against)
+        if found.df_num == 0:
+            raise IdentificationError(
+                "This model assumes that form of the marginal effect, so it cannot test it. With "
+                "switch() the effect may vary, and with plm it may bend."
+            )
+        return found
 
 
 class TreatmentResults(SelectionResults):

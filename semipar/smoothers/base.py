@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
-from semipar.arrays import Array, group_sums, ratio
+from semipar.arrays import Array, edges_below, group_sums, ratio
 from semipar.distribution import Distribution
 from semipar.partitions.lazy import over_rows
 from semipar.passes import look_up, row_wise
@@ -164,7 +165,7 @@ def _cells(index: Array, count: int, distinct: Sequence[Array] | None) -> tuple[
     codes: Any = 0
     edges = [thinned(own, count) for own in distinct or distinct_values(index)]
     for own, values in zip(edges, index.T, strict=True):
-        codes = codes * len(own) + row_wise(own.searchsorted, values)
+        codes = codes * len(own) + row_wise(partial(edges_below, own), values)
     return codes, prod(map(len, edges))
 
 

@@ -4,23 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import sparse, special
-from scipy.interpolate import BSpline
 
-from semipar.arrays import Array, Block, as_dense, ratio
+from semipar.arrays import Array, Block, as_dense, chunks, edges_below, ratio
 from semipar.families.probit import mills
 from semipar.partitions.lazy import by_row
-from semipar.passes import is_one_part, row_wise
+from semipar.passes import for_each_part, is_one_part, row_wise
 
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
 #: number, so that rounding cannot decide for data on a lattice.
 _NODE_ROOM = 0.4321
-_FEW_CELLS = 100_000
+#: Evaluating a spline holds about so many numbers for each point; so many points fit the cache.
+_TEMPORARIES, _POINTS_AT_ONCE = 24, 8192
 
 
 class Basis(ABC):
@@ -67,12 +66,21 @@ class BSplines(Basis):
         ends = np.ones(self.degree)
         return np.concatenate([self.breaks[0] * ends, self.breaks, self.breaks[-1] * ends])
 
+    @property
+    def line(self) -> Array:
+        """The coefficients of the distance from the first break: the knots' running means."""
+        return (
+            np.convolve(self.knots[2:-1] - self.breaks[0], np.ones(self.degree), "valid")
+            / self.degree
+        )
+
     def __call__(self, index: Array) -> Array:
         """The splines' values."""
-        # Filling in zeros costs less than building a sparse matrix, unless there are many.
-        if len(index) * self.size < _FEW_CELLS:
-            return self.combined(index, np.eye(self.size))
-        return self._sparse(index).toarray(order="F")
+        found = np.zeros((self.size + 1, len(index)))
+        for part in chunks(len(index), _POINTS_AT_ONCE):
+            numbers, values = self._not_zero(index[part])
+            found.ravel()[numbers * len(index) + np.arange(part.start, part.stop)] = values
+        return found[1:].T
 
     def columns(self, index: Array) -> Block:
         """On many rows, only the few values in each that are not zero."""
@@ -81,21 +89,44 @@ class BSplines(Basis):
     def combined(self, index: Array, coef: Array) -> Array:
         """The values of one spline, or of one in each column."""
         with_first = np.concatenate([np.zeros((1, *coef.shape[1:])), coef])
-        return BSpline.construct_fast(self.knots, with_first, self.degree)(self._points(index))
-
-    def _points(self, index: Array) -> Array:
-        return np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
+        found = np.empty((len(index), *coef.shape[1:]))
+        for part in chunks(len(index), _POINTS_AT_ONCE):
+            numbers, values = self._not_zero(index[part])
+            found[part] = np.einsum("ij,ij...->j...", values, with_first.take(numbers, axis=0))
+        return found
 
     def _sparse(self, index: Array) -> sparse.csr_array:
-        # Allowing extrapolation spares a slow check of the range.
-        found = BSpline.design_matrix(
-            self._points(index), self.knots, self.degree, extrapolate=True
-        )
-        # The first spline goes as zeros in the second's column, which spares a copy.
-        firsts = slice(None, None, self.degree + 1)
-        found.data[firsts] *= found.indices[firsts] > 0
-        found.indices -= found.indices > 0
-        return sparse.csr_array((found.data, found.indices, found.indptr), (len(index), self.size))
+        entries = np.empty((len(index), self.degree + 1))
+        places = np.empty(entries.shape, np.int32 if entries.size < 2**31 else np.intp)
+
+        def fill(part: slice) -> None:
+            numbers, values = self._not_zero(index[part])
+            # The first spline goes as zeros in the second's column, which spares a copy.
+            values[0] *= numbers[0] > 0
+            numbers[0] = np.maximum(numbers[0], 1)
+            for at, (number, value) in enumerate(zip(numbers, values, strict=True)):
+                places[part, at], entries[part, at] = number - 1, value
+
+        for_each_part(fill, len(index), _TEMPORARIES)
+        starts = np.arange(0, entries.size + 1, self.degree + 1, dtype=places.dtype)
+        return sparse.csr_array((entries.ravel(), places.ravel(), starts), (len(index), self.size))
+
+    def _not_zero(self, index: Array) -> tuple[Array, Array]:
+        """The numbers and values of the splines that are not zero, a column for each point.
+
+        De Boor's recursion on whole arrays is twice as fast as scipy's, point by point.
+        """
+        points, degree = index[:, 0].clip(self.breaks[0], self.breaks[-1]), self.degree
+        numbers = edges_below(self.breaks[1:-1], points) + np.arange(2 * degree)[:, None]
+        beyond, values = self.knots[1:].take(numbers), np.zeros((degree + 1, len(points)))
+        beyond -= points
+        values[0] = 1.0
+        for order in range(1, degree + 1):
+            left, right = beyond[degree - order : degree], beyond[degree : degree + order]
+            shares = values[:order] / (right - left)
+            np.multiply(right, shares, out=values[:order])
+            values[1 : order + 1] -= left * shares
+        return numbers[: degree + 1], values
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +144,7 @@ class Legendre(Basis):
     def __call__(self, index: Array) -> Array:
         """The polynomials' values."""
         points = np.clip(index[:, 0], self.breaks[0], self.breaks[-1])
-        piece = np.searchsorted(self.breaks[1:-1], points)
+        piece = edges_below(self.breaks[1:-1], points)
         local = 2 * (points - self.breaks[piece]) / np.diff(self.breaks)[piece] - 1
         values = np.zeros((len(points), len(self.breaks) - 1, self.degree + 1))
         values[np.arange(len(points)), piece] = legendre.legvander(local, self.degree)
@@ -269,20 +300,15 @@ class Grid(Basis):
 
     def __call__(self, index: Array) -> sparse.csr_array:
         """Each point's weights on the corners of its cell."""
-        cells, shares = [], []
+        places, weights = [np.zeros(len(index), dtype=np.intp)], [np.ones(len(index))]
         for axis, values in zip(self.axes, index.T, strict=True):
-            cell = np.searchsorted(axis[1:-1], values)
-            cells.append(cell)
-            shares.append(np.clip((values - axis[cell]) / (axis[cell + 1] - axis[cell]), 0, 1))
-        corners = np.array(list(product((0, 1), repeat=len(self.axes)))).T
-        places = [cell[:, None] + corner for cell, corner in zip(cells, corners, strict=True)]
-        weights = np.prod(
-            [np.abs(1 - c - share[:, None]) for share, c in zip(shares, corners, strict=True)],
-            axis=0,
-        )
-        columns = np.ravel_multi_index(tuple(places), [len(axis) for axis in self.axes])
-        starts = np.arange(len(index) + 1) * corners.shape[1]
-        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(index), self.size))
+            cell = edges_below(axis[1:-1], values)
+            share = ((values - axis.take(cell)) / np.diff(axis).take(cell)).clip(0, 1)
+            places = [own * len(axis) + side for own in places for side in (cell, cell + 1)]
+            weights = [own * side for own in weights for side in (1 - share, share)]
+        starts = np.arange(len(index) + 1) * len(places)
+        entries = (np.column_stack(each).ravel() for each in (weights, places))
+        return sparse.csr_array((*entries, starts), (len(index), self.size))
 
 
 @dataclass(frozen=True, eq=False)

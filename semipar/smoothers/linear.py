@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, weighted_mean
+from semipar.arrays import Array, row_norms, weighted_mean
 from semipar.smoothers.base import UNDERSMOOTHING, Projection, Smoother, aicc, effective_rows
 from semipar.smoothers.bases import Expansion, Grid
 from semipar.smoothers.series import usual_size
@@ -27,7 +27,7 @@ class Binned:
     #: Nodes by rows: its transpose times the rows' weights, which bins a column.
     gather: sparse.csr_array
     #: ``gather @ spread``.
-    mass: sparse.csr_array
+    mass: sparse.coo_array
     #: The variables' standard deviations.
     scales: Array
 
@@ -37,12 +37,11 @@ class Binned:
         grid = Grid.covering(index, _NODES[index.shape[1] - 1])
         spread = grid(index)
         gather = (spread if weights is None else sparse.diags_array(weights) @ spread).T.tocsr()
-        return cls(grid, spread, gather, gather @ spread, index.std(axis=0))
+        return cls(grid, spread, gather, (gather @ spread).tocoo(), index.std(axis=0))
 
     def edf(self, operator: Array) -> float:
         """The trace of the smoother that an operator stands for."""
-        mass = self.mass.tocoo()
-        return float(operator[mass.row, mass.col] @ mass.data)
+        return float(operator[self.mass.coords] @ self.mass.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +75,14 @@ class LinearSmoother(Smoother):
     def fit(self, index: Array, columns: Array, weights: Array | None = None) -> Projection:
         """Smooth each column with the operator that suits it."""
         binned = Binned.build(index, weights)
-        level = weighted_mean(columns, weights)
-        centred = columns - level
-        sums, total = binned.gather @ centred, _squares(centred, weights)
-        rows = effective_rows(index, centred, weights)
-        least, values = np.full(len(level), np.inf), np.zeros(sums.shape)
+        own = _Columns.of(binned, index, columns, weights)
+        level = own.level
+        least, values = np.full(len(level), np.inf), np.zeros(own.sums.shape)
         edf, tuning = np.ones(len(level)), np.full(len(level), "a constant", dtype=object)
         for _, words, build in self.operators(binned):
             operator = build()
-            trial, size = operator @ sums, binned.edf(operator)
-            score = _score(binned, trial, sums, total, size, rows)
+            trial, size = operator @ own.sums, binned.edf(operator)
+            score = own.score(trial, size)
             better = score < least
             least[better], values[:, better] = score[better], trial[:, better]
             edf[better], tuning[better] = size, words
@@ -97,15 +94,12 @@ class LinearSmoother(Smoother):
     ) -> LinearProjection:
         """Smooth less than predicts best, so that intervals cover."""
         binned = Binned.build(index, weights)
-        level = weighted_mean(target, weights)
-        centred = (target - level)[:, None]
-        sums, total = binned.gather @ centred, _squares(centred, weights)
-        rows = effective_rows(index, centred, weights)
+        own = _Columns.of(binned, index, target[:, None], weights)
         candidates, sizes, scores = list(self.operators(binned)), [], []
         for candidate in candidates:
             operator = candidate.build()
             sizes.append(binned.edf(operator))
-            scores.append(_score(binned, operator @ sums, sums, total, sizes[-1], rows)[0])
+            scores.append(own.score(operator @ own.sums, sizes[-1])[0])
         best = int(np.argmin(scores))
         wanted = max(UNDERSMOOTHING * sizes[best], usual_size(*index.shape))
         family = (
@@ -113,18 +107,29 @@ class LinearSmoother(Smoother):
         )
         chosen = min(family, key=lambda at: abs(np.log(sizes[at] / wanted)))
         words, operator = candidates[chosen].tuning, candidates[chosen].build()
-        function = Expansion(binned.grid, operator @ sums, level)
-        edf = np.array([sizes[chosen]])
-        return LinearProjection(function, function(index), edf, [words], binned, operator)
+        function = Expansion(binned.grid, operator @ own.sums, own.level)
+        fitted, edf = binned.spread @ function.coef + own.level, np.array([sizes[chosen]])
+        return LinearProjection(function, fitted, edf, [words], binned, operator)
 
 
-def _squares(columns: Array, weights: Array | None) -> Array:
-    return (columns**2).sum(axis=0) if weights is None else weights @ columns**2
+class _Columns(NamedTuple):
+    """What scores a fit of some columns, without their rows."""
 
+    binned: Binned
+    level: Array
+    #: About that level: their binned sums, and their sums of squares.
+    sums: Array
+    squares: Array
+    rows: Array
 
-def _score(
-    binned: Binned, values: Array, sums: Array, total: Array, edf: float, rows: Array
-) -> Array:
-    squares = total + np.einsum("ij,ij->j", values, binned.mass @ values - 2 * sums)
-    # A fixed tuning must win even if it saturates, so infinity becomes a large number.
-    return np.minimum(aicc(squares + 1e-12 * total, edf, rows), 1e300)
+    @classmethod
+    def of(cls, binned: Binned, index: Array, columns: Array, weights: Array | None) -> _Columns:
+        centred = columns - (level := weighted_mean(columns, weights))
+        squares = row_norms(centred.T) ** 2 if weights is None else weights @ centred**2
+        rows = effective_rows(index, centred, weights)
+        return cls(binned, level, binned.gather @ centred, squares, rows)
+
+    def score(self, values: Array, edf: float) -> Array:
+        change = np.einsum("ij,ij->j", values, self.binned.mass @ values - 2 * self.sums)
+        # A fixed tuning must win even if it saturates, so infinity becomes a large number.
+        return np.minimum(aicc(self.squares * (1 + 1e-12) + change, edf, self.rows), 1e300)

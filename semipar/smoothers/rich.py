@@ -1,12 +1,12 @@
 """Rich bases for the default curves, each with what is known beforehand of its roughness."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline, CubicSpline
 
 from semipar.arrays import Array, ratio
 from semipar.distribution import Distribution
@@ -113,12 +113,10 @@ class RichSplines(BSplines, RichBasis):
     def roughness(self) -> Roughness:
         """The prior."""
         unit = (self.breaks - self.breaks[0]) / np.ptp(self.breaks)
-        hats = BSpline.construct_fast(np.r_[0, unit, 1], np.eye(len(unit)), 1).antiderivative(2)
-        bends, line = (
-            hats.c[1 : self.size + 1] - hats.c[0],
-            np.convolve(hats.t[2:-1], np.ones(3), "valid"),
-        )
-        spacing = np.convolve(np.diff(unit), [1, 1]) / np.r_[1, [2] * (len(unit) - 2), 1]
+        line, spacing = self.line / np.ptp(self.breaks), np.convolve(np.diff(unit), [0.5, 0.5])
+        # A hat's integral rises by its area, and the integral of that follows the line from there.
+        bends = np.maximum(line[:, None] - line[:-1], 0) * spacing
+        spacing[[0, -1]] *= 2
         gaps = np.abs(unit - unit[:, None])
         gentle = np.exp(-gaps / _GENTLE_REACH[0]), np.exp(-((gaps / _GENTLE_REACH[1]) ** 2) / 2)
         return Roughness(
@@ -145,7 +143,9 @@ class Cyclic(RichBasis):
         return len(self.knots) - 2
 
     @cached_property
-    def _splines(self) -> CubicSpline:
+    def _splines(self) -> Callable[..., Array]:
+        from scipy.interpolate import CubicSpline  # It is slow to load.
+
         values = np.eye(self.size + 1)[[*range(self.size + 1), 0], 1:]
         return CubicSpline(self.knots, values, bc_type="periodic")
 

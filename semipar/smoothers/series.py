@@ -249,6 +249,11 @@ class Spline(Series):
         return self.basis == "bspline" and self.degree is None and not self.is_fixed
 
 
+def series_for(smoother: Smoother | None) -> Series:
+    """The smoother if it is a series; else the spline that screens and tests for it."""
+    return smoother if isinstance(smoother, Series) else Spline()
+
+
 def _pooled_squares(basis: Basis, pool: Pool) -> float:
     """The residual sum of squares of a basis, from pooled rows."""
     root = np.sqrt(pool.weights)

@@ -45,7 +45,7 @@ class ShapeFitter:
             values = basis(index)
             design = sparse.csr_array(np.column_stack([1 - values.sum(axis=1), values]))
             # A spline has any shape that its control polygon, on the knots' averages, has.
-            self._places = np.convolve(basis.knots[1:-1], np.ones(basis.degree), "valid")
+            self._places = np.append(0, basis.line)
         else:
             grid = Grid.covering(index, _MAX_BENDS, fill=False)
             self._basis, design, self._places = grid, grid(index), grid.axes[0]

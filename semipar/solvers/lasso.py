@@ -74,9 +74,17 @@ class Lasso:
         return coef
 
     def path(
-        self, target: Array, loadings: Array, levels: Array, tolerance: float = TOLERANCE
+        self,
+        target: Array,
+        loadings: Array,
+        levels: Array,
+        tolerance: float = TOLERANCE,
+        most: float = np.inf,
     ) -> Array:
-        """Coefficients of one response, a row for each of some falling penalty levels."""
+        """Coefficients of one response, a row for each of some falling penalty levels.
+
+        It ends before the first level at which over ``most`` of them are not zero.
+        """
         columns, count = self.columns, len(self.columns)
         if len(target) > 2 * count + 2:
             columns, target = _compress(columns, target)
@@ -96,6 +104,8 @@ class Lasso:
                 loss = total - np.vdot(first + correlation, coef)
             before = latest
             solver._converge(targets, level * loadings[None], coef, correlation, loss, tolerance)
+            if np.count_nonzero(coef) > most:
+                return coefs[:step]
             coefs[step] = coef[0, 0]
         return coefs
 

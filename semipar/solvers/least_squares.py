@@ -13,7 +13,8 @@ from semipar.errors import IdentificationError
 from semipar.memory import check_memory
 from semipar.partitions.lazy import LazyRows
 from semipar.passes import as_rows, is_lazy, is_sparse, rows_of, sum_over_rows
-from semipar.solvers.stack import Stack, stack_of
+from semipar.solvers.sparse_stack import SparseBasis, SparseStack, stack_of
+from semipar.solvers.stack import Stack
 from semipar.threads import lapack
 
 #: A column is collinear when the others leave less than this share of its spread. It is just
@@ -25,6 +26,8 @@ NEGLIGIBLE = 1e-5
 _CHOLESKY_LIMIT = 1e3
 #: X'X gives the residuals' squares to ten digits if they are this share of those that cancel.
 _LEAST_LEFT = 1e-5
+#: Fewer rows are made orthonormal faster one by one.
+_FEW_ROWS = 3
 
 
 class CollinearError(IdentificationError):
@@ -60,6 +63,8 @@ class Regression:
     information: Array | None = None
     #: The weighted means of the constant and the columns, if the fit has found them.
     means: Array | None = None
+    #: The basis in terms of sparse columns, if their products are fast and lose no digits.
+    sparse_basis: SparseBasis | None = None
 
     def __init__(
         self,
@@ -93,6 +98,8 @@ class Regression:
         #: The responses' coordinates on ``basis``, a column for each.
         inverse, self.coordinates = _factor(stack, gram, lengths)
         self._to_basis, self._squares = inverse / lengths[:, None], np.diag(gram).copy()
+        if isinstance(stack, SparseStack) and np.abs(inverse).max() < _CHOLESKY_LIMIT:
+            self.sparse_basis = SparseBasis(stack, self._to_basis)
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
         #: The response's squares about its mean: within any effects, and between them.
@@ -222,16 +229,20 @@ def _factor(stack: Stack, gram: Array, lengths: Array) -> tuple[Array, Array]:
     if len(lengths) == 0:
         return np.empty((0, 0)), gram[own, rest]
     scale = ratio(np.ones(len(lengths)), lengths)
-    triangle, failed = lapack("dpotrf", gram[own, own] * scale * scale[:, None])
-    if not failed:
-        inverse = lapack("dtrtri", triangle)[0]
-        if np.abs(inverse).max() < _CHOLESKY_LIMIT:
-            return inverse, inverse.T @ (gram[own, rest] * scale[:, None])
+    if (inverse := _inverse_triangle(gram[own, own], scale)) is not None:
+        return inverse, inverse.T @ (gram[own, rest] * scale[:, None])
     triangle = _triangle(stack.__getitem__, stack.rows, stack.count)
     coordinates, triangle = triangle[own, rest], triangle[own, own] * scale
     if np.abs(np.diag(triangle)).min() < COLLINEAR:
         raise CollinearError(*_relations(triangle), lengths)
     return lapack("dtrtri", triangle)[0], coordinates
+
+
+def _inverse_triangle(gram: Array, scale: Array) -> Array | None:
+    """That of Cholesky's factor, after scaling to unit lengths; ``None`` if digits are lost."""
+    triangle, failed = lapack("dpotrf", gram * scale * scale[:, None])
+    inverse = None if failed else lapack("dtrtri", triangle)[0]
+    return inverse if inverse is not None and np.abs(inverse).max() < _CHOLESKY_LIMIT else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,8 +293,20 @@ def orthonormal_stack(stack: Array, lengths: Array | None = None) -> Array:
 
 def orthonormal_rows(rows: Array) -> Array:
     """Gram-Schmidt on one set of rows, without those that depend on earlier ones."""
+    if (found := _by_cholesky(rows)) is not None:
+        # The second pass removes the first one's rounding.
+        return np.linalg.inv(np.linalg.cholesky(found @ found.T)) @ found
     found = orthonormal_stack(rows[None].copy())[0]
     return found[found.any(axis=1)]
+
+
+def _by_cholesky(rows: Array) -> Array | None:
+    if len(rows) < _FEW_ROWS:
+        return None
+    gram = rows @ rows.T
+    scale = ratio(np.ones(len(rows)), np.sqrt(np.diag(gram)))
+    inverse = _inverse_triangle(gram, scale)
+    return None if inverse is None else (inverse.T * scale) @ rows
 
 
 def project_stack(stack: Array, rows: Array) -> Array:

@@ -1,21 +1,17 @@
 """The columns of a regression, and their products with each other and with coefficients."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy import sparse
 
 from semipar.arrays import Array, Block, as_dense, chunks, weighted_mean
 from semipar.effects import Projection
 from semipar.partitions.lazy import by_row
 from semipar.passes import (
-    entries_per_row,
     glance,
     is_lazy,
     is_one_part,
-    is_sparse,
     rows_of,
     sum_over_rows,
 )
@@ -24,19 +20,6 @@ from semipar.threads import one_blas_thread
 #: A triangle is multiplied in bands of so many columns, which skips most of its zeros.
 _BAND = 48
 _ROWS_FOR_CENTRE = 8192
-#: Sparse products pay once the sparse blocks have so many cells for each that is not zero.
-_CELLS_PER_ENTRY = 7
-
-
-def stack_of(
-    blocks: Sequence[Block], weights: Array | None, intercept: bool, projection: Projection | None
-) -> Stack:
-    """The stack with the fastest products. The responses come last; a projection fills in zeros."""
-    own = [*filter(is_sparse, blocks)]
-    cells = sum(block.shape[1] for block in own)
-    if projection is None and cells > _CELLS_PER_ENTRY * sum(map(entries_per_row, own)):
-        return SparseStack(blocks, weights, intercept)
-    return Stack(blocks, weights, intercept, projection)
 
 
 class Stack:
@@ -126,50 +109,6 @@ class Stack:
             return rows[:first] @ rows.T
 
         return sum_over_rows(products, self.rows, self.count)
-
-
-class SparseStack(Stack):
-    """The same with products that skip the zeros of sparse blocks, which are not centred."""
-
-    def __init__(self, blocks: Sequence[Block], weights: Array | None, intercept: bool) -> None:
-        super().__init__(blocks, weights, intercept, None)
-        kinds = np.array([*map(is_sparse, blocks)])
-        self._is_sparse = np.repeat([False, *kinds], np.diff([0, *self._starts]))
-        self.centres[self._is_sparse], self.held = 0.0, None
-        self._dense = Stack([*compress(blocks, ~kinds)], weights, intercept, None)
-
-    def times_triangle(self, triangle: Array, rows: slice | Array) -> Array:
-        """A combination of the first rows for each column of an upper triangle."""
-        mask = self._is_sparse[: len(triangle)]
-        found = self._sparse_on(rows) @ triangle[mask]
-        found += self._dense[rows][: np.sum(~mask)].T @ triangle[~mask]
-        return found.T
-
-    def _products(self, first: int) -> Array:
-        mask = self._is_sparse
-        wanted = int(np.sum(~mask[:first]))
-
-        def products(part: slice) -> tuple[Array, Array, Array]:
-            own, dense = self._sparse_on(part), self._dense[part]
-            return (own.T @ own).toarray(), own.T @ dense.T, dense[:wanted] @ dense.T
-
-        width = self._dense.count + int(entries_per_row(self._sparse))
-        among, across, rest = sum_over_rows(products, self.rows, width)
-        found = np.block([[among, across], [across.T[:wanted], rest]])
-        places = np.argsort(np.argsort(~mask, kind="stable"))
-        return found[np.ix_(places[:first], places)]
-
-    @cached_property
-    def _sparse(self) -> sparse.csr_array:
-        own = [*filter(is_sparse, self._blocks)]
-        return by_row(sparse.hstack, own, format="csr") if len(own) > 1 else own[0]
-
-    def _sparse_on(self, rows: slice | Array) -> sparse.csr_array:
-        found = self._sparse[rows]
-        if self.root is None:
-            return found
-        entries = found.data * np.repeat(self.root[rows], np.diff(found.indptr))
-        return sparse.csr_array((entries, found.indices, found.indptr), found.shape)
 
 
 @one_blas_thread()

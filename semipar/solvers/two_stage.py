@@ -66,6 +66,12 @@ class TwoStage(Regression):
         self.explained = reduced.coordinates[self.excluded]
         self._solve(liml)
 
+    @property
+    def excluded_scores(self) -> slice:
+        """Where the instruments are among scores, which have no constant beside fixed effects."""
+        shift = bool(self.effects)
+        return slice(self.excluded.start - shift, self.excluded.stop - shift)
+
     def _solve(self, liml: bool) -> None:
         explained, count = self.explained, self.explained.shape[1] - 1
         self._turn, triangle = np.linalg.qr(explained[:, :count])

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from semipar.arrays import NO_POSITIONS, Array, Block, as_dense
+from semipar.arrays import NO_POSITIONS, Array, Block, as_dense, slices
 from semipar.effects import Effect
 from semipar.passes import on_parts
 from semipar.terms.linear import INTERCEPT
-from semipar.terms.smooth import SeriesTerm
+from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: The block of all the linear columns.
 LINEAR = "linear"
@@ -37,6 +36,11 @@ class Inputs:
     def with_index(self, key: str, index: Array) -> Inputs:
         """The inputs with one more curve's index."""
         return replace(self, indexes={**self.indexes, key: index})
+
+    def beyond(self, smooth: Smooth) -> Array:
+        """Which rows use a curve where it has no data."""
+        outside = ~smooth.covers(self.indexes[smooth.key])
+        return outside & (self.multipliers.get(smooth.key, 1) != 0)
 
     def each_row(self, function: Callable[[Inputs], Array]) -> Array:
         """Apply a function that treats each row on its own."""
@@ -67,8 +71,7 @@ class Layout:
         """Where each term's coefficients are."""
         sizes = {key: term.size for key, term in self.curves.items()}
         sizes = {INTERCEPT: int(self.intercept), **sizes, LINEAR: len(self.support)}
-        stops = accumulate(sizes.values())
-        return {key: slice(stop - sizes[key], stop) for key, stop in zip(sizes, stops, strict=True)}
+        return dict(zip(sizes, slices(sizes.values()), strict=True))
 
     @property
     def size(self) -> int:

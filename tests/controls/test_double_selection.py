@@ -131,6 +131,21 @@ def test_every_control_is_used_while_the_rows_afford_it():
         assert f"{len(fit.controls('x'))} for x. The intervals assume" in " ".join(str(fit).split())
 
 
+@pytest.mark.parametrize(
+    ("model", "formula", "columns"), [(semipar.plm, "y ~ .", 40), (semipar.additive, "y ~ s(.)", 4)]
+)
+def test_ample_rows_get_every_control_under_any_penalty(model, formula, columns):
+    data = partially_linear(rows=4000, columns=columns)
+    ample, few = (model(formula, own, penalty="cv") for own in (data, data[:400]))
+    assert "every control" in str(ample)
+    assert "double selection" in str(few)
+    plain = model(formula, data, penalty=None)
+    if model is semipar.plm:
+        assert_allclose(ample.conf_int(), plain.conf_int())
+    else:
+        assert_allclose(*(fit.smooth("x3").conf_int() for fit in (ample, plain)), atol=1e-3)
+
+
 def test_controls_that_are_constant_within_clusters_use_up_the_clusters(generator):
     data = (
         confounded(0, np.ones(3), rows=80, count=100)

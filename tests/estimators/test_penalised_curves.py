@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from samples import census
 
 import semipar
 from semipar.smoothers import Series
@@ -156,3 +157,10 @@ def test_mgcv_s_curves_lie_within_the_band(shared, name):
     theirs = case["curves"][spec["variable"]]
     band = curve.conf_int(theirs["at"], simultaneous=True)
     assert ((band["lower"] <= theirs["estimate"]) & (band["upper"] >= theirs["estimate"])).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_row_order_moves_no_digit_on_a_very_skewed_index(seed):
+    data = census(seed=seed)
+    fits = [semipar.plm("y ~ x | s(wealth)", own) for own in (data, data[::-1])]
+    assert (fits[0].resid - fits[1].resid).abs().max() < 2e-8

@@ -36,6 +36,13 @@ def sample(seed=0, rows=1000, slope=0.8):
     )
 
 
+def test_a_model_of_one_effect_cannot_test_that():
+    effect = semipar.heckman(TREAT, sample()).mte()
+    with pytest.raises(IdentificationError, match="assumes that form"):
+        effect.test("constant")
+    assert effect.test("zero").pvalue < 0.001
+
+
 def test_switching_equals_a_plain_optimiser():
     data = sample(rows=400)
     y, d, x, z = data[["y", "d", "x", "z"]].to_numpy().T

@@ -13,6 +13,7 @@ from semipar import distribution
 from semipar.covariance import split_clusters
 from semipar.formula.partitioned import source
 from semipar.smoothers import Series
+from semipar.solvers import sparse_stack
 
 MODELS = [
     ("y ~ x + female", {"cov_type": "nonrobust"}),
@@ -94,9 +95,11 @@ def test_over_a_thousand_clusters_in_several_batches(formula, by, monkeypatch):
 def test_binned_values_sparse_bases_and_absorbed_categories(monkeypatch):
     monkeypatch.setattr(distribution, "MOST_VALUES", 2**13)
     monkeypatch.setattr(source, "_MOST_ROWS", 20_000)
+    monkeypatch.setattr(sparse_stack, "_LEAST_PRODUCTS", 0)
     data = census(45_000).assign(town=lambda data: data.home % 600)
     for formula, options in (
         ("y ~ bs(x, df=4) | s(wealth) + s(z2, by=sector)", {}),
+        ("y ~ x | s(wealth) + s(z1)", {"weights": "weight"}),
         ("y ~ x + C(town) | s(wealth, df=5) + fe(year)", {"cluster": "state"}),
     ):
         assert_same(*(semipar.plm(formula, own, **options) for own in (in_partitions(data), data)))

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from samples import partially_linear, with_groups
+from scipy import stats
 
 import semipar
+from semipar.covariance.estimates import critical_value
 
 
 @pytest.mark.parametrize("smoother", ["spline", "series", "kernel"])
@@ -61,6 +63,38 @@ def test_a_predicted_interval_does_not_depend_on_the_other_rows(cluster):
     assert_allclose(among[:3], alone)
     assert_allclose(among[-len(data) :][:3], alone)
     assert (alone["mean_ci_upper"] - alone["mean"]).iloc[0] > 2.3 * alone["mean_se"].iloc[0]
+
+
+@pytest.mark.parametrize("cluster", [None, "firm"])
+def test_many_predictions_have_the_intervals_of_few(cluster):
+    """Many are sorted, use moments, and interpolate their critical values."""
+    data, new = with_groups(partially_linear(rows=1500)), partially_linear(1, rows=200_000)
+    result = semipar.plm("y ~ x0 + x1 | s(g)", data, cluster=cluster)
+    many = result.get_prediction(new).conf_int(0.01)
+    few = result.get_prediction(new[::400]).conf_int(0.01)
+    assert_allclose(many[::400], few, atol=1e-6)
+
+
+def test_many_critical_values_equal_scipys():
+    df = np.append(np.geomspace(1, 1e7, 9000), [np.inf, np.nan])
+    for alpha in (0.9, 0.05, 1e-8):
+        assert_allclose(critical_value(alpha, df), stats.t.isf(alpha / 2, df), rtol=1e-11)
+
+
+def test_a_label_is_on_every_panel():
+    figure = semipar.additive("y ~ s(g) + s(x0)", partially_linear()).plot(label="ours")
+    assert [ax.get_legend_handles_labels()[1] for ax in figure.axes] == [["ours"], ["ours"]]
+
+
+def test_a_parametric_form_takes_no_offset():
+    curve = semipar.plm("y ~ x0 | s(g)", partially_linear()).smooth()
+    with pytest.raises(semipar.FormulaError, match="terms in g alone"):
+        curve.test(against="g + offset(g)")
+
+
+def test_a_tensor_product_is_pointed_to_the_surface():
+    with pytest.raises(semipar.FormulaError, match=r"write s\(a, b\)"):
+        semipar.plm("y ~ x0 | te(g, x1)", partially_linear())
 
 
 @pytest.mark.parametrize("clusters", [12, 3000])

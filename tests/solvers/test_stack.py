@@ -3,12 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import semipar
-from semipar.solvers import stack
+from semipar.covariance.equations import EstimatingEquations
+from semipar.covariance.robust import Robust
+from semipar.solvers import sparse_stack, stack
 from semipar.solvers.least_squares import CollinearError, Regression
+
+
+@pytest.fixture(autouse=True)
+def sparse_at_any_size(monkeypatch):
+    monkeypatch.setattr(sparse_stack, "_LEAST_PRODUCTS", 0)
 
 
 def blocks(generator, rows):
@@ -36,12 +44,29 @@ def test_equals_dense_least_squares(generator, weighted, intercept, rows):
     last = Regression(columns[-1:], response, weights, intercept).last
     for known in (None, last):
         fit = Regression(columns, response, weights, intercept, known)
-        assert isinstance(fit._stack, stack.SparseStack)
+        assert isinstance(fit._stack, sparse_stack.SparseStack)
         assert_allclose(fit.coef, coef, atol=1e-8)
         assert_allclose(fit.resid, response * root - dense @ coef, atol=1e-8)
         for some in (slice(100, 300), np.array([7, 500, 3])):
             assert_allclose(fit.basis_on(some), (dense[some] @ fit.to_coef).T, atol=1e-9)
         assert_allclose(fit.basis @ fit.basis.T, np.eye(len(coef)), atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC1", "HC2", "HC3"])
+@pytest.mark.parametrize("rows", [900, 70_000])
+def test_robust_errors_equal_statsmodels(generator, kind, rows):
+    columns, weights = blocks(generator, rows), generator.uniform(0.2, 3, rows)
+    columns[1][0] *= 3  # A row of high leverage.
+    dense = np.hstack([np.ones((rows, 1)), *map(stack.as_dense, columns)])
+    response = generator.standard_normal(rows) * (1 + 5 * dense[:, 1])
+    fit = Regression(columns, response, weights)
+    assert fit.sparse_basis is not None
+    ours = EstimatingEquations.of_regression(fit, Robust(kind)).estimates()
+    root = np.sqrt(weights)
+    theirs = sm.OLS(response * root, dense * root[:, None]).fit(cov_type=kind)
+    assert_allclose(ours.se, theirs.bse, rtol=1e-7)
+    plain = Regression([dense[:, 1:]], response, weights)
+    assert_allclose(ours.df, EstimatingEquations.of_regression(plain, Robust(kind)).estimates().df)
 
 
 def test_a_collinear_column_is_found(generator):
@@ -59,10 +84,11 @@ def test_curves_by_level_do_not_depend_on_it(generator, monkeypatch, options):
     level, firm = generator.integers(10, size=rows), generator.integers(3000, size=rows)
     data = pd.DataFrame({"x": x, "g": g, "level": level, "firm": firm, "w": 1 + x**2})
     data["y"] = x + np.sin(g + level) + noise
-    formula, calls, products = "y ~ x | s(g, by=C(level))", [], stack.SparseStack._products
-    monkeypatch.setattr(stack.SparseStack, "_products", lambda *a: calls.append(1) or products(*a))
+    formula, kind = "y ~ x | s(g, by=C(level))", sparse_stack.SparseStack
+    calls, products = [], kind._products
+    monkeypatch.setattr(kind, "_products", lambda *a: calls.append(1) or products(*a))
     skipping = semipar.plm(formula, data, **options)
-    monkeypatch.setattr(stack, "_CELLS_PER_ENTRY", np.inf)
+    monkeypatch.setattr(sparse_stack, "_CELLS_PER_ENTRY", np.inf)
     count, dense = len(calls), semipar.plm(formula, data, **options)
     assert len(calls) == count > 0
     assert_allclose(skipping.conf_int(), dense.conf_int(), atol=1e-6)

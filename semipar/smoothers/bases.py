@@ -13,13 +13,13 @@ from scipy import sparse, special
 from semipar.arrays import Array, Block, as_dense, chunks, edges_below, ratio
 from semipar.families.probit import mills
 from semipar.partitions.lazy import by_row
-from semipar.passes import for_each_part, is_one_part, row_wise
+from semipar.passes import is_one_part, row_wise
 
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
 #: number, so that rounding cannot decide for data on a lattice.
 _NODE_ROOM = 0.4321
-#: Evaluating a spline holds about so many numbers for each point; so many points fit the cache.
-_TEMPORARIES, _POINTS_AT_ONCE = 24, 8192
+#: A spline's temporaries fit the cache on so many points. Threads would wait for the interpreter.
+_POINTS_AT_ONCE = 8192
 
 
 class Basis(ABC):
@@ -98,16 +98,13 @@ class BSplines(Basis):
     def _sparse(self, index: Array) -> sparse.csr_array:
         entries = np.empty((len(index), self.degree + 1))
         places = np.empty(entries.shape, np.int32 if entries.size < 2**31 else np.intp)
-
-        def fill(part: slice) -> None:
+        for part in chunks(len(index), _POINTS_AT_ONCE):
             numbers, values = self._not_zero(index[part])
             # The first spline goes as zeros in the second's column, which spares a copy.
             values[0] *= numbers[0] > 0
             numbers[0] = np.maximum(numbers[0], 1)
             for at, (number, value) in enumerate(zip(numbers, values, strict=True)):
                 places[part, at], entries[part, at] = number - 1, value
-
-        for_each_part(fill, len(index), _TEMPORARIES)
         starts = np.arange(0, entries.size + 1, self.degree + 1, dtype=places.dtype)
         return sparse.csr_array((entries.ravel(), places.ravel(), starts), (len(index), self.size))
 

@@ -102,6 +102,7 @@ class Selection:
                 spare = max(len(new), size // 2, 16)
                 basis, products = (_with_room(each[:size], spare) for each in (basis, products))
             ratios: list[float] = []
+            # The candidate, which may be a mixture, stands in its first column's place.
             for candidate, row, product in zip([best, *new[1:]], rows, raw, strict=True):
                 shared = products[:size, candidate]
                 row = row - shared @ basis[:size]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from semipar.controls.double_selection import DoubleSelection
 from semipar.sample import Sample
 from semipar.terms.linear import affordable_columns
 from semipar.terms.smooth import SeriesTerm
@@ -21,6 +22,13 @@ def affords_all(sample: Sample, curves: Mapping[str, SeriesTerm], more: int = 0)
     return columns + more <= affordable_columns(sample.free_rows) and sample.covariance.affords(
         sample.linear.matrix
     )
+
+
+def uses_all(
+    sample: Sample, curves: Mapping[str, SeriesTerm], automatic: bool, selection: DoubleSelection
+) -> bool:
+    """Whether the intervals after a Lasso are those of least squares on every term."""
+    return (automatic or selection.would_take_most) and affords_all(sample, curves)
 
 
 def wants_penalty(sample: Sample, curves: Mapping[str, SeriesTerm]) -> bool:

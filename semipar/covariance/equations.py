@@ -51,7 +51,7 @@ class Scores:
     joined: int = 0
     #: The residuals' sum of squares, if it is known without a look at them.
     squares: float | None = None
-    #: The same regressors as ``basis_on`` gives, in a form that skips zeros.
+    #: The same regressors as ``basis_on`` gives, in a form that skips zeros; never with effects.
     sparse_basis: SparseBasis | None = None
 
     @classmethod

@@ -11,7 +11,7 @@ from scipy import special
 from semipar.arrays import Array, row_norms
 from semipar.covariance.hat import Hat
 from semipar.passes import for_each_part, row_wise
-from semipar.solvers.least_squares import orthonormal_rows
+from semipar.solvers.least_squares import COLLINEAR, orthonormal_rows
 
 #: With fewer denominator degrees of freedom for each restriction, the HTZ test all but never
 #: rejects (benchmarks/joint_tests.py).
@@ -123,16 +123,18 @@ class Estimates:
     @cached_property
     def known_root(self) -> Array:
         """The root, with NaN for estimates whose variance the residuals cannot show."""
-        if not isinstance(self.influence, Influence) or not self.influence.exact_fits.size:
-            return self.root
-        loading = self.influence.loading
-        blind = row_norms(loading @ self.influence.exact_fits) > row_norms(loading)
-        return np.where(blind[:, None], np.nan, self.root)
+        blind = np.isnan(self.se)
+        return np.where(blind[:, None], np.nan, self.root) if blind.any() else self.root
 
     @cached_property
     def se(self) -> Array:
-        """Standard errors."""
-        return row_norms(self.known_root)
+        """Standard errors; NaN where the residuals are zero by construction, or by rounding."""
+        se = row_norms(self.root)
+        if not isinstance(self.influence, Influence):
+            return se
+        pooled = row_norms(loading := self.influence.loading)
+        blind = row_norms(loading @ self.influence.exact_fits) > pooled
+        return np.where(blind | (se < COLLINEAR * pooled), np.nan, se)
 
     @cached_property
     def df(self) -> Array:
@@ -217,12 +219,9 @@ class Estimates:
             found = some.combine(rows[:, used])
             se[part], df[part] = found.se, found.max_df
             if hat and found.influence and some.influence:
-                span = (
-                    np.linalg.qr(some.influence.loading.T)[0]
-                    if 2 * len(used) < len(self.coef)
-                    else None
-                )
-                df[part] = found._own_df(found.influence.loading, hat, False, span)
+                is_few = 0 < 2 * len(used) < len(self.coef)
+                span = np.linalg.qr(some.influence.loading.T)[0] if is_few else None
+                df[part] = found._own_df(found.influence.loading, hat, exact=False, span=span)
 
         if count:
             for_each_part(fill, count, len(self.coef))

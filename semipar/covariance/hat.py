@@ -29,6 +29,8 @@ _LARGEST_SIDE = 4000
 _AT_ONCE, _MANY_CONTRASTS = 96, 1500
 #: From so many degrees of freedom on, their seventh digit is an interval's ninth.
 _INSENSITIVE_DF = 15
+#: A squared residual that is multiplied by more than this costs a difference of sums its digits.
+_MOST_GAIN = 1e3
 
 
 class Units(NamedTuple):
@@ -199,7 +201,9 @@ class Hat:
             by_pairs = total * (
                 regressors * ("_squared" not in self.__dict__) + sets * count + _PASS
             )
-            if by_pairs < sets * count**2 * side * (regressors + _PASS):
+            # The other way takes off each row's own term, which can dwarf all the rest.
+            cancels = self._weights[0][2].max() > _MOST_GAIN
+            if cancels or by_pairs < sets * count**2 * side * (regressors + _PASS):
                 return self._between_rows(contrasts)
         if side * total * regressors > _AFFORDABLE or side * count > _LARGEST_SIDE:
             return bounds
@@ -254,7 +258,8 @@ def _sums_for_df(rows: Array, weights: Array, contrasts: Array, precision: Any) 
     rows, found = rows.reshape(-1, count), np.empty((4, len(contrasts)))
     pairs = np.array([weights[1] ** 2, weights[2] * weights[3]], precision)[..., 0]
     weights = weights.astype(precision, copy=False)
-    if height == 1 and len(contrasts) > units and count**4 < 2 * units * (count + _PASS):
+    # A contrast's products: with each pair of monomials, or with each unit.
+    if height == 1 and len(contrasts) > units and count**4 / 2 < units * (count + _PASS):
         return _by_moments(rows, weights[:2, :, 0], pairs, contrasts)
     for some in chunks(len(contrasts), _AT_ONCE):
         squares = rows @ contrasts[some].T

@@ -17,7 +17,6 @@ from semipar.covariance.hat import EXACT_FIT, Hat, MostLeverage, Units, leverage
 from semipar.partitions.lazy import LazyRows, by_row, over_rows
 from semipar.passes import rows_of, sum_over_rows, together
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
-from semipar.solvers.sparse_stack import SparseBasis
 
 #: The power of 1 - leverage that divides a residual.
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
@@ -143,8 +142,8 @@ class Robust(Covariance):
 
         Single precision would be a fifth faster, but would cost digits.
         """
-        if len(scores) == 1 and scores[0].sparse_basis:
-            return self._sparse_meat_root(scores[0], scores[0].sparse_basis)
+        if len(scores) == 1 and (found := self._sparse_meat_root(scores[0])):
+            return found
         beside = [(s, s.noise, _told_apart(s), *self._beside_effects(s)) for s in scores]
 
         def meat(part: Any) -> tuple[Any, ...]:
@@ -162,21 +161,24 @@ class Robust(Covariance):
         total, *seen = sum_over_rows(meat, self._sample_rows(scores), sum(s.count for s in scores))
         return matrix_root(total), [*map(self._adjusted, scores, seen, strict=True)]
 
-    def _sparse_meat_root(self, scores: Scores, basis: SparseBasis) -> tuple[Array, list[Adjusted]]:
-        """The same pass, which forms the regressors only on the rows of most leverage."""
-        resid, noise, count = self._beside_effects(scores)[0], scores.noise, _told_apart(scores)
+    def _sparse_meat_root(self, scores: Scores) -> tuple[Array, list[Adjusted]] | None:
+        """The same from any sparse basis, which is formed only on the rows of most leverage."""
+        if (basis := scores.sparse_basis) is None:
+            return None
+        resid, noise, count = scores.resid * self._factor(scores), scores.noise, _told_apart(scores)
 
         def meat(part: Any) -> tuple[Any, ...]:
             rows = basis.stack.on(part)
             leverage = basis.leverage(rows)
-            most = np.flatnonzero(largest(leverage, count) | (leverage > NEARLY_ALL))
+            most = np.flatnonzero(largest(leverage, count) | (leverage > 0.5))
             regressors = basis.rows_of(rows, most)
             leverage[most] = leverage_of(regressors)  # Near one, every digit counts.
             errors = self._by_leverage(resid[part], leverage, noise)
             return rows.times(errors).products(), _seen(regressors, leverage[most], errors, count)
 
         sums, seen = sum_over_rows(meat, rows_of(resid), basis.width)
-        return matrix_root(basis.turned(sums)), [self._adjusted(scores, seen)]
+        total = basis.turned(sums)
+        return None if total is None else (matrix_root(total), [self._adjusted(scores, seen)])
 
     def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
         """The residuals with what is due to leverage, and what that shows."""

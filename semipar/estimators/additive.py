@@ -7,7 +7,7 @@ import numpy as np
 
 from semipar.arrays import Array
 from semipar.controls.double_selection import DoubleSelection
-from semipar.controls.policy import affords_all, wants_penalty
+from semipar.controls.policy import uses_all, wants_penalty
 from semipar.errors import IdentificationError
 from semipar.estimators.debiased import Debiased, DebiasedCurves
 from semipar.estimators.fit import Fit
@@ -71,7 +71,7 @@ def fit_additive(
     if groups is not plugin:
         outcome = _post_lasso(sample, series, fixed.layout, groups.active)[0]
     fit = refit(outcome, series)
-    if (automatic or selected.selection.would_take_most) and affords_all(sample, sized | larger):
+    if uses_all(sample, sized | larger, automatic, selected.selection):
         everything = least_squares(sample, sized | larger, series)
         if everything.names == fit.names and len(everything.curves) == len(curves):
             return fit.after_lasso(lasso, AllControls(everything))

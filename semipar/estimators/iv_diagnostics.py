@@ -93,6 +93,7 @@ def endogeneity(fit: TwoStage, covariance: Covariance) -> Test:
         resid=fit.reduced.vector(left, on_basis),
         count=scores.count + len(added),
         squares=squares,
+        sparse_basis=None,
     )
     found = EstimatingEquations(along - loadings @ slopes, bread, (scores,), covariance).estimates()
     return found.test(exact=False) if covariance.kind == "HC2" else found.wald()

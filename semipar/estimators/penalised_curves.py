@@ -13,6 +13,7 @@ from semipar.inference.presmooth import MOST_ADAPTIVE, roughness_of, whitening
 from semipar.inference.resmooth import Fits, penalty_of
 from semipar.inference.series_model import Resmoothing, SeriesModel, SeriesRegression
 from semipar.smoothers.rich import TILTS, RichBasis
+from semipar.solvers.least_squares import COLLINEAR
 
 #: So many of the smoothest directions tell what the rows are worth under the fit's covariance.
 _SMOOTHEST = 4
@@ -85,7 +86,8 @@ def resmoothed(fit: Fit, regression: SeriesRegression, wanted: Collection[str]) 
         prior = coordinates.whitening[key], roughness_of(rich[key]), 1
         # Clusters, weights and unequal errors count for what they do to the smoothest directions.
         smoothest = Fits(values[part] / classical, *prior).smoothest[:_SMOOTHEST]
-        noise[key] = float(np.sqrt(np.mean(row_norms(smoothest @ root[part]) ** 2)))
+        spread = np.sqrt(np.mean(row_norms(smoothest @ root[part]) ** 2))
+        noise[key] = float(max(spread, COLLINEAR * classical))  # Rounding is no signal.
         rows[key] = len(rich[key].smooth.index) / max(noise[key] / classical, 1) ** 2
         light[key] = np.zeros((rich[key].size,) * 2)
         if len(rich) > 1:

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from semipar.controls.double_selection import DoubleSelection
-from semipar.controls.policy import affords_all, wants_penalty
+from semipar.controls.policy import uses_all, wants_penalty
 from semipar.errors import IdentificationError, SemiparError
 from semipar.estimators.baseline import with_lines
 from semipar.estimators.fit import Fit
@@ -69,7 +69,7 @@ def fit_plm(
     fit = refit(
         _on_support(sample, curves, compress(sample.linear.names, lasso.coef)), smoother, step
     )
-    if (automatic or selection.would_take_most) and affords_all(sample, curves):
+    if uses_all(sample, curves, automatic, selection):
         everything = least_squares(sample, curves, smoother, step)
         if everything.names == fit.names:
             return fit.after_lasso(lasso, AllControls(everything))

@@ -11,11 +11,13 @@ from semipar.arrays import Array, ratio
 from semipar.covariance import Covariance
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
 from semipar.penalty.plugin import SLACK, Plugin
-from semipar.solvers.lasso import TOLERANCE, Lasso
+from semipar.solvers.lasso import Lasso
 from semipar.solvers.least_squares import orthonormal_rows
 
 FOLDS = 10
-_LEVELS, _MAX_GRIDS = 50, 3
+#: The levels on a path, and the least share of the first that double precision can resolve.
+_LEVELS, _LEAST_SHARE = 50, 1e-7
+_LEAST_GAP = 1e-12
 RULE_NAMES = {
     "plugin": "plug-in",
     "cv": f"{FOLDS}-fold cross-validation",
@@ -207,21 +209,21 @@ def cross_validate(
     scores = solver.group_norms(solver.correlate(target))
     top = max((scores / loadings).max(), 1e-300)
     share, most = 0.02 if count > rows / 2 else 1e-3, rows * (0.5 if sparse else 2)
-    for _ in range(_MAX_GRIDS):
+    while True:
         levels = top * np.geomspace(1, share, _LEVELS)
         path = _held_out_path(solver, target, loadings, folds, levels, most)
         # One dominant term can keep all the levels above the score of a group of noise.
         noise = np.sqrt(solver.sizes.max() * path.error[-1] / rows)
-        if path.best < _LEVELS - 1 or not 0 < noise < levels[-1]:
-            break
-        share = noise / top / 2
-    return path
+        if path.best < _LEVELS - 1 or not 0 < noise < levels[-1] or share <= _LEAST_SHARE:
+            return path
+        share = max(noise / top / 2, _LEAST_SHARE)
 
 
 def _held_out_path(
     solver: Lasso, target: Array, loadings: Array, folds: Array, levels: Array, most: float
 ) -> Path:
-    tolerance = np.clip((levels[-1] / levels[0]) ** 2, 10 * TOLERANCE, 1e-6)
+    # The gap is a share of the target's squares, of which the lowest level leaves about this much.
+    tolerance = np.clip((levels[-1] / levels[0]) ** 2, _LEAST_GAP, 1e-6)
     coefs = solver.path(target, loadings, levels, tolerance / 10, most)
     levels, errors = levels[: len(coefs)], []
     for fold in np.unique(folds):

@@ -202,7 +202,7 @@ def coefficients(
     if (blind := np.isnan(estimates.se) & ~unknown).any():
         notes.append(
             f"No standard error for {names_in_words(np.array(names)[blind].tolist())}: it rests on "
-            "a single row or cluster, whose residual is zero by construction."
+            "a single row or cluster, or on other rows that the model fits exactly."
         )
     rows = list(zip(*columns, strict=True))
     return Table(rows, header if rows else (), title, notes=notes)
@@ -245,7 +245,10 @@ def curves(fit: Fit, shown: Sequence[Smooth]) -> Table:
                 "95% band of the fit without it."
             )
     if any("n/a" in row[2:] for row in rows):
-        notes.append("n/a: the curve is a line by design, or too few rows or clusters inform it.")
+        notes.append(
+            "n/a: the curve is a line by design, or too few rows or clusters inform it, or it fits "
+            "its rows exactly."
+        )
     header = ["curve", "edf", "F (zero)", "p", "F (linear)", "p"]
     return Table(rows, header if rows else (), notes=notes)
 

@@ -63,7 +63,7 @@ class Regression:
     information: Array | None = None
     #: The weighted means of the constant and the columns, if the fit has found them.
     means: Array | None = None
-    #: The basis in terms of sparse columns, if their products are fast and lose no digits.
+    #: The basis in terms of sparse columns, if they are well enough conditioned.
     sparse_basis: SparseBasis | None = None
 
     def __init__(
@@ -99,7 +99,7 @@ class Regression:
         inverse, self.coordinates = _factor(stack, gram, lengths)
         self._to_basis, self._squares = inverse / lengths[:, None], np.diag(gram).copy()
         if isinstance(stack, SparseStack) and np.abs(inverse).max() < _CHOLESKY_LIMIT:
-            self.sparse_basis = SparseBasis(stack, self._to_basis)
+            self.sparse_basis = SparseBasis(stack, self._to_basis, lengths)
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
         #: The response's squares about its mean: within any effects, and between them.

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from semipar.arrays import Array, Block
+from semipar.arrays import ALL_ROWS, Array, Block
 from semipar.effects import Projection
 from semipar.partitions.lazy import by_row
 from semipar.passes import entries_per_row, is_sparse, sum_over_rows
@@ -20,6 +20,10 @@ from semipar.solvers.stack import Stack
 _CELLS_PER_ENTRY = 7
 #: They need numba, whose loading is worth so many products; filling a cell costs so many.
 _LEAST_PRODUCTS, _FILLING = 2e9, 150
+#: Parts are so many times as long as usual, since each gives the regressors on thousands of rows.
+_LONGER_PARTS = 8
+#: The most that two columns' mean weights may differ by.
+_MOST_UNEVEN = 1e6
 
 
 def stack_of(
@@ -46,6 +50,12 @@ class SparseRows(NamedTuple):
     def times(self, factors: Array) -> SparseRows:
         """With each row of the data multiplied."""
         return SparseRows(_scaled(self.sparse, factors), self.dense * factors)
+
+    def combined(self, weights: tuple[Array, Array], rows: slice | Array = ALL_ROWS) -> Array:
+        """Some combinations of the columns, each as a row, on some of the rows."""
+        found = self.sparse[rows] @ weights[0]
+        found += self.dense[:, rows].T @ weights[1]
+        return found.T
 
     def products(self, first: int | None = None) -> tuple[Array, Array, Array]:
         """Those among the sparse columns, across, and of so many first dense ones with all."""
@@ -74,7 +84,12 @@ class SparseStack(Stack):
 
     def times_triangle(self, triangle: Array, rows: slice | Array) -> Array:
         """A combination of the first rows for each column of an upper triangle."""
-        return SparseBasis(self, triangle).rows_of(self.on(rows))
+        return self.on(rows).combined(self.split(triangle))
+
+    def split(self, triangle: Array) -> tuple[Array, Array]:
+        """Weights on the first columns, as those on all the sparse and on all the dense ones."""
+        padded = np.pad(triangle, ((0, self.count - len(triangle)), (0, 0)))
+        return padded[self.is_sparse], padded[~self.is_sparse]
 
     def _products(self, first: int) -> Array:
         wanted = int(np.sum(~self.is_sparse[:first]))
@@ -97,18 +112,17 @@ class SparseBasis:
 
     stack: SparseStack
     triangle: Array
+    #: Those of the columns.
+    lengths: Array
 
     @property
     def width(self) -> int:
-        """What sizes the parts of a pass. They are large, as each has results as big as X'X."""
-        return int(np.sum(~self.stack.is_sparse)) // 8
+        """The width by which a pass sizes its parts."""
+        return int(np.sum(~self.stack.is_sparse)) // _LONGER_PARTS
 
-    def rows_of(self, part: SparseRows, rows: Any = slice(None)) -> Array:
+    def rows_of(self, part: SparseRows, rows: Array) -> Array:
         """The regressors themselves, on some rows of a part."""
-        for_sparse, for_dense = self._factors
-        found = part.sparse[rows] @ for_sparse
-        found += part.dense[:, rows].T @ for_dense
-        return found.T
+        return part.combined(self._factors, rows)
 
     def leverage(self, part: SparseRows) -> Array:
         """That of each row."""
@@ -119,21 +133,25 @@ class SparseBasis:
         found = quadratic_forms(own.indptr, own.indices, own.data, among)
         return found + np.einsum("ij,ji->i", with_dense, part.dense)
 
-    def turned(self, sums: tuple[Array, Array, Array]) -> Array:
-        """The regressors' products, from those of the columns."""
+    def turned(self, sums: tuple[Array, Array, Array]) -> Array | None:
+        """The regressors' weighted products, from those of the columns.
+
+        ``None`` if the weights are so uneven that the light rows' digits would be lost.
+        """
         count = len(self.triangle)
         products = _assembled(sums, self.stack.is_sparse, count)[:, :count]
+        weights = np.diag(products) / self.lengths**2
+        if weights.max() > _MOST_UNEVEN * weights.min():
+            return None
         return self.triangle.T @ products @ self.triangle
 
     @cached_property
     def _factors(self) -> tuple[Array, Array]:
-        responses, mask = self.stack.count - len(self.triangle), self.stack.is_sparse
-        padded = np.pad(self.triangle, ((0, responses), (0, 0)))
-        return padded[mask], padded[~mask]
+        return self.stack.split(self.triangle)
 
     @cached_property
     def _form(self) -> tuple[Array, Array, Array]:
-        """The inverse of X'X, folded on to its lower triangle."""
+        """The blocks of the inverse of X'X, doubled off the diagonal as only one half is read."""
         for_sparse, for_dense = self._factors
         among = for_sparse @ for_sparse.T
         among = among * (2 - np.eye(len(among)))

@@ -52,7 +52,9 @@ def test_cross_validation_keeps_its_path():
     assert (result.path.iloc[0].abs() < 1e-12).all()
 
 
-@pytest.mark.parametrize(("rows", "columns", "size"), [(200, 300, 100), (1000, 50, 3000)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "size"), [(200, 300, 100), (1000, 50, 3000), (200, 30, 1e6)]
+)
 def test_cross_validation_sees_small_terms_beside_a_dominant_one(rows, columns, size, generator):
     data = pd.DataFrame(generator.standard_normal((rows, columns))).add_prefix("x")
     data["y"] = size * data.x0 + data.x1 + data.x2 + generator.standard_normal(rows)

@@ -75,6 +75,27 @@ def test_many_predictions_have_the_intervals_of_few(cluster):
     assert_allclose(many[::400], few, atol=1e-6)
 
 
+def test_a_row_of_zeros_is_predicted_exactly():
+    found = semipar.plm("y ~ 0 + x0", partially_linear()).get_prediction({"x0": [0.0]})
+    assert not found.summary_frame().to_numpy().any()
+
+
+def test_the_interval_at_a_row_of_nearly_all_leverage_keeps_its_digits():
+    data = partially_linear(rows=6000).assign(w=np.append(1e8, np.ones(5999)))
+    fits = [semipar.plm("y ~ x0 | s(g)", own, weights="w") for own in (data, data[::-1])]
+    widths = [np.ptp(fit.get_prediction(data[:1]).conf_int().to_numpy()) for fit in fits]
+    assert_allclose(*widths, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", ["", ", df=5"])
+def test_a_group_whose_outcome_never_varies_is_not_significant(size):
+    data = partially_linear(rows=600).assign(k=np.tile([*"abc"], 200)).eval("y = y * (k != 'b')")
+    fit = semipar.plm(f"y ~ 1 | s(g, by=k{size})", data)
+    assert np.isnan(fit.smooth(level="b").test().pvalue)
+    assert fit.smooth(level="b").edf <= 5
+    assert fit.smooth(level="a").test().pvalue < 0.001
+
+
 def test_many_critical_values_equal_scipys():
     df = np.append(np.geomspace(1, 1e7, 9000), [np.inf, np.nan])
     for alpha in (0.9, 0.05, 1e-8):

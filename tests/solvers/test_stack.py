@@ -69,6 +69,15 @@ def test_robust_errors_equal_statsmodels(generator, kind, rows):
     assert_allclose(ours.df, EstimatingEquations.of_regression(plain, Robust(kind)).estimates().df)
 
 
+def test_quiet_rows_keep_their_digits_beside_very_noisy_ones(generator):
+    g, noise = generator.uniform(size=30_000), generator.standard_normal(30_000)
+    fits = (
+        semipar.plm("y ~ s(g, df=100)", {"g": g, "y": noise * np.where(g > 0.5, scale, 1)})
+        for scale in (1e2, 1e6)
+    )
+    assert_allclose(*(fit.get_prediction({"g": [0.001]}).se_mean for fit in fits), rtol=1e-3)
+
+
 def test_a_collinear_column_is_found(generator):
     columns = blocks(generator, 900)
     columns[-1][:, 1] = 4 + columns[0] @ np.arange(12.0)

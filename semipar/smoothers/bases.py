@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class BSplines(Basis):
         """The number of functions."""
         return len(self.breaks) + self.degree - 2
 
-    @property
+    @cached_property
     def knots(self) -> Array:
         """The breaks with both ends repeated."""
         ends = np.ones(self.degree)
@@ -108,17 +108,23 @@ class BSplines(Basis):
         starts = np.arange(0, entries.size + 1, self.degree + 1, dtype=places.dtype)
         return sparse.csr_array((entries.ravel(), places.ravel(), starts), (len(index), self.size))
 
+    @cached_property
+    def _edges(self) -> Array:
+        """Those between the pieces. Rounding can tie breaks, and no point is in an empty piece."""
+        inner = self.breaks[1:-1]
+        return np.where(inner > self.breaks[0], inner, -np.inf)
+
     def _not_zero(self, index: Array) -> tuple[Array, Array]:
         """The numbers and values of the splines that are not zero, a column for each point.
 
         De Boor's recursion on whole arrays is twice as fast as scipy's, point by point.
         """
         points, degree = index[:, 0].clip(self.breaks[0], self.breaks[-1]), self.degree
-        numbers = edges_below(self.breaks[1:-1], points) + np.arange(2 * degree)[:, None]
+        numbers = edges_below(self._edges, points) + np.arange(2 * degree)[:, None]
         beyond, values = self.knots[1:].take(numbers), np.zeros((degree + 1, len(points)))
         beyond -= points
         values[0] = 1.0
-        for order in range(1, degree + 1):
+        for order in range(1, degree + 1) if self.breaks[0] < self.breaks[-1] else ():
             left, right = beyond[degree - order : degree], beyond[degree : degree + order]
             shares = values[:order] / (right - left)
             np.multiply(right, shares, out=values[:order])

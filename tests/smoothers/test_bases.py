@@ -32,6 +32,12 @@ def test_splines_equal_scipys(generator, degree, rows, breaks):
     assert_allclose(basis.combined(index, basis.line), inside - basis.breaks[0], atol=1e-11)
 
 
+def test_tied_breaks_leave_no_point_without_a_value():
+    basis, points = BSplines(np.array([0, 0, 0.5, 0.5, 1, 1]), 3), np.linspace(0, 1, 9)
+    assert_allclose(basis(points[:, None]) @ basis.line, points, atol=1e-15)
+    assert not np.ptp(BSplines(np.zeros(3), 3)(points[:, None]), axis=0).any()
+
+
 def test_a_bend_has_its_second_derivative_at_one_break(generator):
     basis = RichSplines(np.r_[0, np.sort(generator.uniform(size=8)), 1], 3)
     coef = np.pad(basis.roughness.bends, ((1, 0), (0, 0)))

@@ -21,7 +21,7 @@ _CELLS_PER_ENTRY = 7
 #: They need numba, whose loading is worth so many products; filling a cell costs so many.
 _LEAST_PRODUCTS, _FILLING = 2e9, 150
 #: Parts are so many times as long as usual, since each gives the regressors on thousands of rows.
-_LONGER_PARTS = 8
+_LONGER_PARTS = 2
 #: The most that two columns' mean weights may differ by.
 _MOST_UNEVEN = 1e6
 

@@ -7,7 +7,7 @@ Either way ``array[part]`` is an ordinary array, so the work is written once.
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from itertools import pairwise, starmap
-from math import ceil
+from math import ceil, isqrt
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,15 @@ def entries_per_row(block: Block) -> float:
 
 
 def glance(array: Any, count: int = 10_000) -> Any:
-    """An index of at most so many rows from all over an array, which costs no pass."""
+    """An index of at most so many rows from all over an array, which costs no pass.
+
+    Its step is prime, since a round one meets only some of a panel's periods or groups.
+    """
     drawn = array.rows.source.glance if is_lazy(array) else None
-    some = slice(None, None, ceil((drawn.size if drawn else array.shape[0]) / count) or 1)
+    step = ceil((drawn.size if drawn else array.shape[0]) / count) or 1
+    while any(step % divisor == 0 for divisor in range(2, isqrt(step) + 1)):
+        step += 1
+    some = slice(None, None, step)
     return drawn.cut(some) if drawn else some
 
 
@@ -98,6 +104,11 @@ def sum_over_rows(work: Callable[[Any], Any], rows: int | LazyRows, width: int) 
     count = min(len(parts) // 2, MOST_THREADS) if width <= _WIDE else 1
     shares = list(chunks(len(parts), ceil(len(parts) / count)))
     return reduce(added, in_threads(lambda share: reduce(added, map(work, parts[share])), shares))
+
+
+def sum_of(function: Callable[..., Any], *vectors: Array) -> Any:
+    """Add up what a function of some vectors returns for each part of their rows."""
+    return sum_over_rows(partial(_on_part, function, vectors), rows_of(vectors[-1]), _VECTORS)
 
 
 def for_each_part(work: Callable[[slice], object], rows: int, width: int) -> None:
@@ -149,6 +160,10 @@ def is_one_part(rows: int, width: int) -> bool:
 
 def _part_rows(width: int) -> int:
     return max(_PART // max(width, _VECTORS), 2048)
+
+
+def _on_part(function: Callable[..., Any], vectors: Iterable[Array], part: Any) -> Any:
+    return function(*(each[part] for each in vectors))
 
 
 def _sum_within(work: Callable[[Part], Any], rows: LazyRows, size: int, whole: Part) -> Any:

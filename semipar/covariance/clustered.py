@@ -150,8 +150,9 @@ class Clustered(Robust):
         stacked = self._independent(sums[0] if len(sums) == 1 else np.concatenate(sums))
         return matrix_root(stacked @ stacked.T), list(adjusted)
 
-    def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
-        return self._adjust_and_sum(scores, False)[:2]
+    def _adjust_alike(self, scores: Sequence[Scores]) -> tuple[Sequence[Array], Adjusted]:
+        errors, adjusted, _ = zip(*(self._adjust_and_sum(s, False) for s in scores), strict=True)
+        return errors, adjusted[0]
 
     def _adjust_and_sum(self, scores: Scores, each: bool) -> tuple[Array, Adjusted, Array]:
         """Residuals times (I - H)^-power within each cluster, and the clusters' scores.

@@ -15,7 +15,7 @@ from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates, Influence, SeparateFits
 from semipar.covariance.hat import EXACT_FIT, Hat, MostLeverage, Units, leverage_of
 from semipar.partitions.lazy import LazyRows, by_row, over_rows
-from semipar.passes import rows_of, sum_over_rows, together
+from semipar.passes import rows_of, sum_over_rows
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
 #: The power of 1 - leverage that divides a residual.
@@ -79,10 +79,10 @@ class Robust(Covariance):
     def joint(self, scores: Sequence[Scores], products: Array, which: slice) -> Joint:
         """The sandwich of all their scores."""
         resid, basis = scores[0].resid, scores[0].basis_on(ALL_ROWS)[which]
-        found = together(resid, (partial(self._adjust, each) for each in scores))
-        weights = np.vstack([basis * errors for errors, _ in found])
+        errors, adjusted = self._adjust_alike(scores)
+        weights = np.vstack([basis * own for own in errors])
         root = self.root(weights, np.full_like(resid, self._unit_factor(len(resid))))
-        return self._as_joint(scores, root, found[0][1], which)
+        return self._as_joint(scores, root, adjusted, which)
 
     def describe(self) -> str:
         """What the summary calls it."""
@@ -182,11 +182,20 @@ class Robust(Covariance):
 
     def _adjust(self, scores: Scores) -> tuple[Array, Adjusted]:
         """The residuals with what is due to leverage, and what that shows."""
-        (resid, left), basis = self._beside_effects(scores), scores.basis_on(ALL_ROWS)
-        leverage = by_row(_share_of, by_row(leverage_of, basis), left)
-        errors = by_row(self._by_leverage, resid, leverage, scores.noise)
-        seen = over_rows(_seen, basis, leverage, errors, _told_apart(scores))
-        return errors, self._adjusted(scores, seen)
+        (errors,), adjusted = self._adjust_alike([scores])
+        return errors, adjusted
+
+    def _adjust_alike(self, scores: Sequence[Scores]) -> tuple[Sequence[Array], Adjusted]:
+        """The same for several residuals on the same regressors; the first does the showing."""
+        first, (resids, lefts) = scores[0], zip(*map(self._beside_effects, scores), strict=True)
+        basis = first.basis_on(ALL_ROWS)
+        leverage = by_row(_share_of, by_row(leverage_of, basis), lefts[0])
+        errors = [
+            by_row(self._by_leverage, resid, leverage, each.noise)
+            for resid, each in zip(resids, scores, strict=True)
+        ]
+        seen = over_rows(_seen, basis, leverage, errors[0], _told_apart(first))
+        return errors, self._adjusted(first, seen)
 
     def _beside_effects(self, scores: Scores) -> tuple[Array, Array | None]:
         """Residuals with what is due to any absorbed effects, and one less their leverage."""

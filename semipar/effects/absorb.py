@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -83,8 +83,11 @@ class FixedEffects:
         self.first, *others = (Dummies.of_factor(own, weights) for own in factors)
         self.rest = [dummies for own in others for dummies in own]
         self.dummies = [*self.first, *self.rest]
-        self._schur = Schur(self.first, self.rest)
         self._spans: dict[tuple[Dummies, ...], Array] = {}
+
+    @cached_property
+    def _schur(self) -> Schur:
+        return Schur(self.first, self.rest)
 
     def on(self, rows: Array, weights: Array) -> FixedEffects:
         """The effects on some of the rows, with new weights."""
@@ -105,7 +108,8 @@ class FixedEffects:
         """The share of an effect's columns that count; beyond the largest factor, on average."""
         if dummies in self.first:
             return 1.0
-        return self._schur.rank / max(sum(each.rank for each in self.rest), 1)
+        beyond = self.rank - sum(each.rank for each in self.first)
+        return beyond / max(sum(each.rank for each in self.rest), 1)
 
     def project(self, blocks: Sequence[Block]) -> Projection:
         """Regress each column of some blocks on the effects."""
@@ -194,14 +198,15 @@ class FixedEffects:
             [d.on(rows) for d in self.dummies],
             on_part(([*blocks], self.weights), rows),
         )
-        size = len(effects[0].codes)
+        size, unweighted = len(effects[0].codes), [replace(d, weights=None) for d in effects]
 
         def of_part(part: Block) -> tuple[tuple[Array, ...], Array]:
             if not isinstance(part, np.ndarray):  # Splines are at most one.
                 sums = tuple(dummies.sparse_sums(part) for dummies in effects)
                 return sums, root_of(weights, size) ** 2 @ abs(part)
-            squares = np.einsum("i,i->", part if weights is None else part * weights, part)
-            return tuple(dummies.sums(part)[:, None] for dummies in effects), squares[None]
+            weighted = part if weights is None else part * weights
+            sums = tuple(dummies.sums(weighted)[:, None] for dummies in unweighted)
+            return sums, np.einsum("i,i->", weighted, part)[None]
 
         parts = [p for b in blocks for p in (b.T if isinstance(b, np.ndarray) else [b])]
         found = [*map(of_part, parts)] if is_one_part(size, 1) else in_threads(of_part, parts)

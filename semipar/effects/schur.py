@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from semipar.arrays import Array, Block, as_dense, ratio, slices
 from semipar.effects.dummies import Dummies
 from semipar.errors import ConvergenceError
-from semipar.threads import lapack
+from semipar.threads import in_threads, lapack
 
 #: The solution's error as a share of a column's length; far below what counts as collinear.
 TOLERANCE = 1e-9
@@ -26,6 +26,8 @@ _QUICK_STEPS, _MOST_STEPS = 40, 20_000
 _PAIR_COST, _FEW_PAIRS, _FEW_STEPS = 25, 1e6, 10
 #: The products that a sparse factorisation may cost at worst: some ten seconds.
 _MOST_PRODUCTS = 3e10
+#: A step on so many entries is worth two threads.
+_THREADED_FROM = 100_000
 
 Preconditioner = Callable[[Array], Array]
 
@@ -184,7 +186,18 @@ class Schur:
     def _iterate(
         self, target: Array, lengths: Array, aids: list[Preconditioner], steps: int
     ) -> Array | None:
-        """Preconditioned conjugate gradients, for all the columns at once."""
+        """Preconditioned conjugate gradients. Wide steps are cheaper, so only halves part ways."""
+        entries = sum(own.size for row in self._cross for own in row)
+        count = min(len(lengths), 1 + (entries > _THREADED_FROM))
+        found = in_threads(
+            lambda some: self._gradient_steps(target.take(some, 1), lengths[some], aids, steps),
+            np.array_split(np.arange(len(lengths)), count),
+        )
+        return None if any(own is None for own in found) else np.hstack(found)
+
+    def _gradient_steps(
+        self, target: Array, lengths: Array, aids: list[Preconditioner], steps: int
+    ) -> Array | None:
         coef, resid, direction = np.zeros(target.shape), target.copy(), np.zeros(target.shape)
         before, enough = np.zeros(target.shape[1]), (TOLERANCE * lengths) ** 2
         for _ in range(steps):

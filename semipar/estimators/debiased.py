@@ -194,7 +194,7 @@ class DebiasedCurves:
         errors = np.zeros(len(_NODEWISE_GRID))
         for fold in np.unique(folds):
             held, coef = folds == fold, None
-            columns = orthonormal_on(self.blocks.solver(), ~held)
+            columns = orthonormal_on(self.blocks.solver(), ~held, np.mean(~held))
             solver = Lasso(columns[:, ~held], self.blocks.sizes)
             for at, share in enumerate(_NODEWISE_GRID):
                 coef = solver.solve(own[:, None, ~held], share * penalties, coef, 1e-4)

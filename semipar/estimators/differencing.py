@@ -40,7 +40,7 @@ class DifferencedFit:
         basis = orthonormal_rows(np.vstack([np.ones(sample.size), sample.centred(regressors)]))
         resid = sample.response - basis @ sample.response @ basis
         statistic = np.sqrt(self.order * sample.size) * (np.mean(resid**2) / self.variance - 1)
-        if sample.covariance.kind == "nonrobust":
+        if sample.covariance.kind == "nonrobust" and not self.neighbours.has_ties:
             return Test(float(statistic), float(special.ndtr(-statistic)), 1)
 
         def likeness(rows: Array) -> Array:

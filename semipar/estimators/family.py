@@ -44,9 +44,7 @@ class FamilyFit:
 
     def deviance(self, index: Array) -> float:
         """Twice the log-likelihood that an index lacks."""
-        family, response = self.given.family, self.given.response
-        lacking = family.saturated(response) - family.loglik(index, response)
-        return float(2 * (self.given.all_weights @ lacking))
+        return self.given.family.deviance(index, self.given.response, self.given.all_weights)
 
 
 def fit_family(
@@ -85,8 +83,8 @@ def _checked(sample: Sample, smoother: Smoother) -> Series:
             f'{family.name}". Use a spline or a series, with shape= if you need one.'
         )
     check_smoother(sample, smoother)
-    effects = sample.df_absorbed + int(sample.linear.fixed_effects.sum())
-    if family.is_binary and effects**2 > 2 * sample.size:
+    effects = family.is_binary and sample.df_absorbed + int(sample.linear.fixed_effects.sum())
+    if effects**2 > 2 * sample.size:
         raise IdentificationError(
             f"A {family.name} with {effects + 1:,} fixed effects on {sample.size:,} "
             "rows is biased away from zero, by too much for its intervals to cover (the incidental "

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from semipar.covariance.base import Classical
-from semipar.covariance.equations import EstimatingEquations, FirstStep, Scores
+from semipar.covariance.equations import EstimatingEquations, FirstStep
 from semipar.errors import IdentificationError, shown
 from semipar.estimators.fit import Fit, JointCoefficients, Predictor, Squares
 from semipar.estimators.penalised_curves import resmoothed
@@ -51,9 +51,7 @@ def refit(
         return _presmoothed_and_resmoothed(regression, smoother, step, keys)
     fit = _by_series(regression, smoother, step)
     if not isinstance(smoother, Series):
-        fit = _by_smoother(
-            fit, regression, smoother, step.carried_into(regression) if step else None
-        )
+        fit = _by_smoother(fit, smoother, step.carried_into(regression) if step else None)
     if smoother.is_fixed or len(keys) != 1 or len(smooths[keys[0]].variables) > 1:
         return fit
     if len(fit.layout.support):
@@ -135,9 +133,7 @@ def robinson(left: Partialled, smoother: Smoother) -> EstimatingEquations:
     return replace(equations, blocks=Layout({}, np.arange(len(left.df))).blocks)
 
 
-def _by_smoother(
-    series: Fit, regression: SeriesRegression, smoother: Smoother, first_step: FirstStep | None
-) -> Fit:
+def _by_smoother(series: Fit, smoother: Smoother, first_step: FirstStep | None) -> Fit:
     sample, support = series.sample, series.layout.support
     ((key, smooth),) = sample.smooths.items()
     # As focus terms, none can be left out without an error.
@@ -151,9 +147,8 @@ def _by_smoother(
     estimate = CurveEstimate(smooth, projection.predict, edf, projection.tuning[0]).shaped(
         sample.weights
     )
-    noise = sample.covariance.errors(Scores.of_regression(regression.regression, sample.covariance))
     beyond_intercept = estimates.take(slice(estimates.blocks[LINEAR].start, None))
-    parts = sample, smoother, projection, support, beyond_intercept, noise, first_step
+    parts = sample, smoother, projection, support, beyond_intercept, first_step
     curve = SmoothedCurve(estimate, series.curves[key].series, *parts)
     predictor = Predictor(estimate.mean, {key: estimate}, support, slopes)
     # A learner's fitted values are out of fold, unlike its predictions.

@@ -310,8 +310,8 @@ def _without_copies(linear: Regressors) -> Regressors:
     prints = np.abs(np.random.default_rng(0).standard_normal(len(standard)) @ standard)
     order = np.argsort(prints)
     reasons, relations, asked = {}, {}, linear.typed | linear.focus
-    runs = np.split(order, np.flatnonzero(np.diff(prints[order]) > 1e-6) + 1)
-    for run in (run for run in runs if len(run) > 1):
+    starts = np.flatnonzero(np.diff(prints[order], prepend=-np.inf, append=np.inf) > 1e-6)
+    for run in (order[starts[at] : starts[at + 1]] for at in np.flatnonzero(np.diff(starts) > 1)):
         kept: list[int] = []
         for column in sorted(run.tolist(), key=lambda column: (not asked[column], column)):
             cosines = standard[:, column] @ standard[:, kept]

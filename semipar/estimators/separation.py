@@ -43,7 +43,8 @@ def in_effects(sample: Sample) -> Separation | None:
 
 def _at_bounds(codes: Array, sides: Array, count: int) -> Array:
     """For each code: its rows, and those of them at the lower and at the upper bound."""
-    return np.array([np.bincount(codes, own, count) for own in (None, sides < 0, sides > 0)])
+    lows, others, highs = np.bincount(3 * codes + sides + 1, None, 3 * count).reshape(-1, 3).T
+    return np.array([lows + others + highs, lows, highs])
 
 
 def one_sided(sample: Sample) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from semipar.errors import ConvergenceError, IdentificationError
 from semipar.estimators import separation
 from semipar.estimators.fit import Fit
 from semipar.families import Family
-from semipar.partitions.lazy import over_rows
+from semipar.passes import sum_of
 from semipar.sample import Sample
 from semipar.solvers.reweighted import LEAST_INFORMATION
 
@@ -71,9 +72,8 @@ def _trusted(sample: Sample, index: Array, goal: Array) -> Array:
 
 def _missed(sample: Sample, fit: Fit, index: Array, step: Array) -> float:
     """The size, in standard errors, of the score's second-order term in a step."""
-    terms, squares = over_rows(
-        _second_order, sample.family, sample.all_weights, index, step, fit.resid
-    )
+    second_order = partial(_second_order, sample.family)
+    terms, squares = sum_of(second_order, sample.all_weights, index, step, fit.resid)
     return float(np.sqrt(terms / squares * sample.size) / 2)
 
 

@@ -8,6 +8,7 @@ from scipy import special
 
 from semipar.arrays import Array
 from semipar.partitions.lazy import by_row
+from semipar.passes import sum_of
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,30 @@ class Family:
         """Whether its mean is a probability."""
         return self.bounds == (0, 1)
 
-    def loglik(self, index: Array, response: Array) -> Array:
-        """Each row's log-likelihood."""
-        return by_row(self._derivative, 0, index, response)
+    def deviance(self, index: Array, response: Array, weights: Array) -> float:
+        """Twice the log-likelihood that an index lacks."""
+        return 2 * float(sum_of(self._lacking, index, response, weights))
+
+    def highest_loglik(self, response: Array, weights: Array) -> float:
+        """That of a perfect fit."""
+        return float(sum_of(self._highest, response, weights))
 
     def score(self, index: Array, response: Array) -> Array:
-        """Its slope in the index."""
-        return by_row(self._derivative, 1, index, response)
+        """The slope of each row's log-likelihood in the index."""
+        return by_row(self._score, index, response)
 
-    def _derivative(self, order: int, index: Array, response: Array) -> Array:
-        return self.derivatives(index, response)[order]
+    def _lacking(self, index: Array, response: Array, weights: Array) -> Array:
+        return weights @ (self.saturated(response) - self.derivatives(index, response)[0])
+
+    def _highest(self, response: Array, weights: Array) -> Array:
+        return weights @ (self.saturated(response) + self.constant(response))
+
+    def _score(self, index: Array, response: Array) -> Array:
+        return self.derivatives(index, response)[1]
 
     def sides(self, response: Array) -> Array:
         """-1 for an outcome at the lower bound, 1 at the upper, and else 0."""
-        return (response == self.bounds[1]) - 1.0 * (response == self.bounds[0])
+        return np.int8(1) * (response == self.bounds[1]) - (response == self.bounds[0])
 
 
 def saturated_binary(response: Array) -> Array:

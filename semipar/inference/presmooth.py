@@ -14,13 +14,14 @@ from semipar.memory import TooLargeError
 from semipar.passes import together
 from semipar.sample import Sample
 from semipar.smoothers.rich import RichBasis, Roughness
-from semipar.smoothers.series import Series
+from semipar.smoothers.series import LARGEST_SERIES, Series, usual_size
 from semipar.terms.layout import Layout
 from semipar.terms.smooth import SeriesTerm, Smooth
 
 #: One curve's basis leaves so many rows for each function, and all the curves' together so many.
 _ROWS_PER_FUNCTION, _ROWS_FOR_ALL = 6, 3
-#: A basis has 10 n^(1/5) functions, up to so many rows. On more it starts smaller, for speed.
+#: A basis has 10 n^(1/5) functions, up to so many rows. On more it starts smaller, for speed,
+#: but with room for a curve of the usual size, since growing costs another pass over the rows.
 _RICHEST_AT, _ENOUGH = 5000, 30
 #: The most functions for one variable, and those that a surface starts with.
 _LARGEST, _SURFACE = 120, 100
@@ -52,7 +53,8 @@ def _wanted_size(smooth: Smooth, rows: float) -> float:
     if len(smooth.variables) > 1:
         size = _SURFACE
     elif len(smooth.index) > _RICHEST_AT:
-        size = max(size * np.sqrt(_RICHEST_AT / len(smooth.index)), _ENOUGH)
+        roomy = min(usual_size(int(rows)) / _CROWDED, _LARGEST)
+        size = max(size * np.sqrt(_RICHEST_AT / len(smooth.index)), _ENOUGH, roomy)
     if smooth.distinct <= min(rows / _ROWS_PER_VALUE, _LARGEST):
         size = smooth.distinct
     return min(size, rows / _ROWS_PER_FUNCTION, smooth.richest)
@@ -75,7 +77,8 @@ def rich_at_once(
         regression = SeriesRegression(sample, layout)
     except IdentificationError, TooLargeError:
         return None
-    for key, term in regression.grown_curves(curves, series).items():
+    keys = [key for key, term in rich.items() if term.size < LARGEST_SERIES]
+    for key, term in regression.grown_curves(curves, series, keys).items():
         rich[key] = rich_term(sample, term, most) if term.size > rich[key].size else rich[key]
     return regression.with_curves(rich)
 

@@ -15,7 +15,7 @@ from semipar.inference.curves import SeriesCurve
 from semipar.inference.instrumented import two_stage
 from semipar.memory import TooLargeError
 from semipar.partitions.lazy import over_rows
-from semipar.passes import together
+from semipar.passes import sum_of, together
 from semipar.sample import Sample
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.bases import Basis
@@ -170,7 +170,7 @@ class SeriesRegression:
     @property
     def _df_share(self) -> float:
         """Satterthwaite's factor for the scores' kurtosis: rare events make a variance noisy."""
-        sums, squares = over_rows(_with_squares, self.sample.all_weights, self.regression.resid)
+        sums, squares = sum_of(_with_squares, self.sample.all_weights, self.regression.resid)
         kurtosis = squares[1] / sums[1] ** 2 * sums[0] ** 2 / squares[0]
         return float(2 / max(kurtosis - 1, 2))
 

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from semipar.arrays import Array
-from semipar.covariance.equations import FirstStep
+from semipar.covariance.equations import FirstStep, Scores
 from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve
+from semipar.inference.series_model import SeriesRegression
 from semipar.sample import Sample
 from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Grid
@@ -33,8 +34,6 @@ class SmoothedCurve(FittedCurve):
     #: The linear columns used, and their coefficients followed by any first step's.
     support: Array
     slopes: Estimates
-    #: Weighted residuals of the series fit, scaled to stand for the errors.
-    noise: Array
     first_step: FirstStep | None
 
     @property
@@ -86,6 +85,14 @@ class SmoothedCurve(FittedCurve):
         coef = np.append(self.projection.predict(nodes)[:, 0], self.slopes.coef)
         return Estimates(coef, root, self.slopes.max_df)
 
+    @property
+    def _noise(self) -> Array:
+        """Weighted residuals of the series fit, scaled to stand for the errors."""
+        sample, term = self.sample, self.series.term
+        layout = Layout({term.smooth.key: term}, self.support, sample.linear.intercept)
+        regression = SeriesRegression(sample, layout).regression
+        return sample.covariance.errors(Scores.of_regression(regression, sample.covariance))
+
     @cached_property
     def _grid(self) -> Grid:
         if isinstance(self.projection, LinearProjection):
@@ -93,7 +100,7 @@ class SmoothedCurve(FittedCurve):
         return Grid.covering(self.series.index, _BOOTSTRAP_NODES)
 
     def _exact_root(self, projection: LinearProjection) -> Array:
-        errors = self.noise * self.sample.root_weights
+        errors = self._noise * self.sample.root_weights
         return projection.operator @ self.sample.covariance.root(projection.binned.spread.T, errors)
 
     def _bootstrap_root(self, grid: Grid) -> Array:
@@ -107,7 +114,7 @@ class SmoothedCurve(FittedCurve):
         pilot = Spline().fit(index, self.projection.fitted, sample.weights)
         smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []
-        noise = self.noise / sample.root_weights
+        noise = self._noise / sample.root_weights
         for _ in range(_REPLICATIONS // 20):
             signs = generator.choice([-1.0, 1.0], (units.max() + 1, 20))[units]
             refits = smoother.fit(index, pilot.fitted + signs * noise[:, None], sample.weights)

@@ -7,11 +7,11 @@ from numbers import Real
 import numpy as np
 from scipy import special
 
-from semipar.arrays import Array, ratio
+from semipar.arrays import Array, ratio, row_norms
 from semipar.covariance import Covariance
 from semipar.errors import ConvergenceError, SemiparError, check_choice, check_positive
 from semipar.penalty.plugin import SLACK, Plugin
-from semipar.solvers.lasso import Lasso
+from semipar.solvers.lasso import Lasso, compressed
 from semipar.solvers.least_squares import orthonormal_rows
 
 FOLDS = 10
@@ -224,27 +224,43 @@ def _held_out_path(
 ) -> Path:
     # The gap is a share of the target's squares, of which the lowest level leaves about this much.
     tolerance = np.clip((levels[-1] / levels[0]) ** 2, _LEAST_GAP, 1e-6)
+    _, folds, sizes = np.unique(folds, return_inverse=True, return_counts=True)
+    shares, errors = sizes / len(folds), []
+    if sizes.mean() > 2 * (len(solver.columns) + 1):
+        solver, target, folds = _with_short_folds(solver, target, folds)
     coefs = solver.path(target, loadings, levels, tolerance / 10, most)
-    levels, errors = levels[: len(coefs)], []
-    for fold in np.unique(folds):
+    levels = levels[: len(coefs)]
+    for fold, share in enumerate(shares):
         held = folds == fold
-        columns = orthonormal_on(solver, ~held)
+        columns = orthonormal_on(solver, ~held, 1 - share)
         training = Lasso(columns.compress(~held, axis=1), solver.sizes)
-        trained = training.path(target[~held], loadings, levels, tolerance)
-        errors.append(np.mean((target[held] - trained @ columns[:, held]) ** 2, axis=1))
-    error = np.average(errors, axis=0, weights=np.unique(folds, return_counts=True)[1])
+        own = levels * (1 - share) / np.mean(~held)  # A short fold's rows stand for more.
+        trained = training.path(target[~held], loadings, own, tolerance)
+        squares = row_norms(target[held] - trained @ columns[:, held]) ** 2
+        errors.append(squares / (share * len(held)))
+    error = shares @ errors
     return Path(levels, coefs, error, np.std(errors, axis=0, ddof=1) / np.sqrt(len(errors)))
 
 
-def orthonormal_on(solver: Lasso, rows: Array) -> Array:
-    """The solver's columns, whose groups are orthonormal, turned to be so on some rows."""
+def _with_short_folds(solver: Lasso, target: Array, folds: Array) -> tuple[Lasso, Array, Array]:
+    """The problem on few rows, of which each fold adds as much to any mean product as it did."""
+    masks = (folds == fold for fold in range(folds.max() + 1))
+    roots = [compressed(solver.columns.compress(own, axis=1), target[own]) for own in masks]
+    rows = np.hstack(roots)
+    rows *= np.sqrt(rows.shape[1] / len(target))
+    folds = np.repeat(np.arange(len(roots)), [root.shape[1] for root in roots])
+    return Lasso(rows[:-1], solver.sizes), rows[-1], folds
+
+
+def orthonormal_on(solver: Lasso, rows: Array, share: float) -> Array:
+    """The solver's columns, with orthonormal groups, turned to be so on a share of the data."""
     sizes = np.unique(solver.sizes[solver.sizes > 1])
     columns = solver.columns.copy() if sizes.size else solver.columns
     for size in sizes:
         places = solver.starts[:-1][solver.sizes == size, None] + np.arange(size)
         blocks = columns[places]
         held = blocks.compress(~rows, axis=2)
-        values, vectors = np.linalg.eigh((len(rows) * np.eye(size) - held @ held.mT) / rows.sum())
+        values, vectors = np.linalg.eigh((np.eye(size) - held @ held.mT / len(rows)) / share)
         # A direction that these rows hardly see stays short, and the first one is the longest.
         turns = vectors / np.sqrt(np.maximum(values, 1e-2))[:, None]
         columns[places] = turns[:, :, ::-1].mT.copy() @ blocks

@@ -21,7 +21,8 @@ class DifferencedResults(LassoResults):
     def specification_test(self, against: str | None = None) -> Test:
         """Yatchew's test of a parametric curve, whose statistic is his V.
 
-        Its p-value is the normal's under classical errors, and else from a wild bootstrap.
+        Its p-value is the normal's under classical errors and without ties, and else from a wild
+        bootstrap.
 
         Parameters
         ----------

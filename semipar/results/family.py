@@ -73,8 +73,7 @@ class FamilyResults(LassoResults):
     @cached_property
     def _saturated(self) -> float:
         sample = self._input
-        best = sample.family.saturated(sample.response) + sample.family.constant(sample.response)
-        return float(sample.all_weights @ best)
+        return sample.family.highest_loglik(sample.response, sample.all_weights)
 
     @cached_property
     def _null_deviance(self) -> float:
@@ -121,9 +120,9 @@ class FamilyResults(LassoResults):
 
     def _points(self, new: Any) -> Points:
         points = super()._points(new)
-        for key, low, high in (
-            self._family_fit.stretches if len(points.complete) and new is not None else ()
-        ):
+        if new is None or not len(points.complete):
+            return points
+        for key, low, high in self._family_fit.stretches:
             values, used = points.inputs.indexes[key][:, 0], points.inputs.multipliers.get(key, 1)
             points.refuse(
                 (values >= low) & (values <= high) & (used != 0),

@@ -58,6 +58,7 @@ class Neighbours:
         self._shares = sparse.csr_array(
             (ratio(pairs.data, possible), (pairs.row, pairs.col)), shape
         )
+        self.has_ties = len(sizes) < len(index)
         #: Each row's number of neighbours.
         self.counts = self.sums(np.ones((1, len(index))))[0]
 

@@ -87,7 +87,9 @@ class Lasso:
         """
         columns, count = self.columns, len(self.columns)
         if len(target) > 2 * count + 2:
-            columns, target = _compress(columns, target)
+            root = compressed(columns, target)
+            root *= np.sqrt(root.shape[1] / len(target))
+            columns, target = root[:-1], root[-1]
         # A path of groups ends up with a Gram matrix that is larger than the data.
         solver = Lasso(columns, self.sizes, np.float32 if len(self.sizes) < count else float)
         targets, coefs = target[None, None], np.zeros((len(levels), count))
@@ -228,10 +230,8 @@ def working_sets(pull: Array) -> Array:
     return working
 
 
-def _compress(columns: Array, target: Array) -> tuple[Array, Array]:
-    """A problem with no more rows than columns and the same inner products."""
+def compressed(columns: Array, target: Array) -> Array:
+    """Short rows with the inner products of the columns and, last, of the target."""
     cross = columns @ target
     gram = np.block([[columns @ columns.T, cross[:, None]], [cross, target @ target]])
-    root = matrix_root(gram)
-    root *= np.sqrt(root.shape[1] / len(target))
-    return root[:-1], root[-1]
+    return matrix_root(gram)

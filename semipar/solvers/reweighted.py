@@ -16,8 +16,9 @@ from semipar.solvers.newton import maximise
 
 #: No row's information counts as less than this share of the mean, lest rounding lose it.
 LEAST_INFORMATION = 1e-10
-#: The squared step, in standard errors, that ends the search. The step is still taken.
-_EXACT, _EXACT_PER_ROW = 1e-6, 1e-10
+#: The squared step, in standard errors, that ends the search. The step is still taken, and leaves
+#: about its own square. Only a search for separated rows must go on to the smaller one.
+_EXACT, _CLOSE_PER_ROW, _EXACT_PER_ROW = 1e-6, 1e-7, 1e-10
 #: A maximum exists if a step uses up no more than this share of any row's way to its bound. Else
 #: rows whose index still moves so far at the end are those that reach it.
 _MOST_USED, _STILL_MOVING = 0.9, 0.05
@@ -54,8 +55,8 @@ class Reweighted:
 
     def maximum(self, start: Array, exact: bool) -> Maximum:
         """Climb from an index in that span. Unless ``exact``, only to within a step or so."""
-        tight = max(_EXACT, _EXACT_PER_ROW * len(start))
-        for tolerance in (tight,) if exact else (np.sqrt(len(start)), tight):
+        close, tight = (max(_EXACT, own * len(start)) for own in (_CLOSE_PER_ROW, _EXACT_PER_ROW))
+        for tolerance in (close if exact else np.sqrt(len(start)), tight):
             ascent = maximise(self._objective, start, solve=self._solve, tolerance=tolerance)
             if ascent.converged and self._is_bounded():
                 return Maximum(ascent.point, None, self._direction)

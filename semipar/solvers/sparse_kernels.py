@@ -1,6 +1,6 @@
 """Sums over the rows of a CSR matrix, whose indices rise within each row.
 
-scipy's product of two sparse matrices takes eight times as long.
+scipy's product of two sparse matrices takes seven times as long on splines.
 """
 
 import numpy as np

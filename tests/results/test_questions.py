@@ -157,6 +157,15 @@ def test_differences_with_ties(order):
     assert_share([own.specification_test("sin(2 * g)").pvalue < 0.05 for own in fits], 0.05)
 
 
+def test_the_classical_test_of_differences_keeps_its_size_with_many_ties():
+    options = {"smoother": "difference", "cov_type": "nonrobust"}
+    data = (partially_linear(seed).round({"g": 1}) for seed in range(300))
+    fits = (semipar.plm("y ~ x0 + x1 | s(g)", own, **options) for own in data)
+    pvalues = np.array([own.specification_test("sin(2 * g)").pvalue for own in fits])
+    assert_share(pvalues < 0.05, 0.05)
+    assert_share(pvalues < 0.2, 0.2)
+
+
 def test_curves_overlay(wages):
     curve = semipar.plm("lwage ~ educ | s(sqrt(exper))", wages).smooth()
     ax = curve.plot(color="red", label="$1 or $2", residuals="binned", rug=False)

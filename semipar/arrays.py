@@ -28,6 +28,11 @@ def slices(sizes: Iterable[int]) -> list[slice]:
     return [*starmap(slice, pairwise(accumulate(sizes, initial=0)))]
 
 
+def on_rows(variables: Array, rows: slice | Array) -> Array:
+    """Variables that are each held as a row, on some rows of the data."""
+    return variables[:, rows]
+
+
 def as_dense(block: Block) -> Array:
     """An ordinary array."""
     return block if isinstance(block, np.ndarray) else block.toarray()

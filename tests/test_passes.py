@@ -102,3 +102,10 @@ def test_a_thread_may_outlive_the_main_one():
     )
     options = {"env": os.environ | {"OPENBLAS_NUM_THREADS": "2"}, "text": True}
     assert subprocess.check_output([sys.executable, "-c", script], **options) == "1000000.0\n"
+
+
+@pytest.mark.parametrize("periods", [4, 10, 12, 50])
+def test_a_glance_meets_every_period_of_a_balanced_panel(periods):
+    period = np.tile(np.arange(periods), 6000)
+    seen = period[passes.glance(period, 100)]
+    assert len(seen) <= 100 and len(set(seen)) == periods

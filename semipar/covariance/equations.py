@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from semipar.arrays import ALL_ROWS, Array, row_norms
+from semipar.arrays import ALL_ROWS, Array, on_rows, row_norms
 from semipar.covariance.absorbed import Absorbed
 from semipar.effects import Dummies, FixedEffects, least_rank
 from semipar.solvers.least_squares import Regression
@@ -90,7 +90,7 @@ class Scores:
     @classmethod
     def of_basis(cls, basis: Array, resid: Array, **options: Any) -> Scores:
         """Scores whose regressors are all at hand."""
-        return cls(partial(_on_rows, basis), resid, len(basis), **options)
+        return cls(partial(on_rows, basis), resid, len(basis), **options)
 
     @property
     def df_resid(self) -> float:
@@ -196,10 +196,6 @@ class FirstStep:
     rows: Array
     #: Coefficients by the regression's rows: how its weighted fit moves with the earlier estimate.
     jacobian: Array
-
-
-def _on_rows(basis: Array, rows: slice | Array) -> Array:
-    return basis[:, rows]
 
 
 def _beside_effects(regression: Regression, span: Array | None, rows: slice | Array) -> Array:

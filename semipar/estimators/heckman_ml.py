@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -140,9 +139,7 @@ class LikelihoodProblem:
             for at, rows in enumerate(step.regime_rows)
         ]
         sizes = (len(regime.positions) + 2 for regime in self._regimes)
-        self._own = [
-            np.arange(*ends) for ends in pairwise(accumulate(sizes, initial=len(probit.point)))
-        ]
+        self._own = [len(probit.point) + np.r_[own] for own in slices(sizes)]
         self.likelihood = JointLikelihood(
             [regime.likelihood for regime in self._regimes],
             [np.append(np.arange(len(probit.point)), own) for own in self._own],

@@ -20,6 +20,7 @@ from semipar.formula.frame import Frame
 from semipar.formula.limits import check_size
 from semipar.formula.terms import Term, label_of
 from semipar.formula.values import check_finite
+from semipar.passes import sum_over_rows
 from semipar.terms.linear import INTERCEPT
 
 
@@ -34,13 +35,16 @@ class Reading:
         self.block = frame.numbers([factor.label for factor in self.plain])
         names = [factor.label for factor in self.plain]
         with np.errstate(all="ignore"):
-            squares = np.einsum("ij,ij->i", self.block, self.block)
+            squares = sum_over_rows(self._squares, len(frame), len(names))
         #: Rows of the block with a missing, infinite or huge value.
         self.suspect = np.flatnonzero(~(squares < 1e200))
         #: For each variable with missing values, where they are.
         self.missing = {names[at]: np.isnan(self.block[at]) for at in self.suspect}
         factors = [factor for term in terms for factor in term if factor not in self.plain]
         self.missing |= {name: frame.missing(name) for name in variables_of([*others, *factors])}
+
+    def _squares(self, part: slice) -> Array:
+        return np.einsum("ij,ij->i", self.block[:, part], self.block[:, part])
 
     def complete(self, rows: Array) -> Array:
         """Those of the rows that have every variable."""

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semipar.arrays import Array, chunks
+from semipar.arrays import Array, on_rows
 from semipar.errors import DataError, SemiparError, listing, shown, suggestion
 from semipar.formula.foreign import as_table, is_number, to_series
+from semipar.passes import fill_rows
 
 _NATIVE = (pd.DataFrame, pd.Series, Mapping, list, np.ndarray)
 _UNNAMED = re.compile(r"Unnamed: \d+")
@@ -127,9 +129,8 @@ class Frame:
             # Only nullable and Arrow columns need na_value, which costs a copy.
             native = all(isinstance(dtype, np.dtype) for dtype in self._dtypes[first : last + 1])
             values = source.to_numpy(float, **({} if native else {"na_value": np.nan}))
-            values = values.reshape(len(self), len(run))
-            for rows in chunks(len(self), len(self) + 1 if values.flags.f_contiguous else 512):
-                block[run[0] : run[-1] + 1, rows] = values[rows].T
+            columns = values.reshape(len(self), len(run)).T
+            fill_rows(partial(on_rows, columns), block[run[0] : run[-1] + 1])
         return block
 
     def attach(self, name: str, values: Any) -> None:

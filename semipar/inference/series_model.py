@@ -20,7 +20,7 @@ from semipar.sample import Sample
 from semipar.smoothers.base import UNDERSMOOTHING
 from semipar.smoothers.bases import Basis
 from semipar.smoothers.series import LARGEST_SERIES, Series
-from semipar.solvers.least_squares import CollinearError, LastBlock, Regression
+from semipar.solvers.least_squares import CollinearError, Regression
 from semipar.terms.layout import LINEAR, Layout
 from semipar.terms.smooth import SeriesTerm
 
@@ -62,17 +62,21 @@ class SeriesModel:
 class SeriesRegression:
     """A layout fitted to a sample. It holds large arrays, so fits keep its ``model`` instead."""
 
-    def __init__(self, sample: Sample, layout: Layout, last: LastBlock | None = None) -> None:
+    def __init__(
+        self, sample: Sample, layout: Layout, like: SeriesRegression | None = None
+    ) -> None:
+        """``like`` is a fit that differs only in some curves' bases."""
         self.sample, self.layout = sample, layout
-        columns = layout.columns(sample.inputs)
-        self.regression = (
+        known = {t: like.values[key] for key, t in like.layout.curves.items()} if like else {}
+        columns, last = layout.columns(sample.inputs, known), like.regression.last if like else None
+        self.regression: Regression = (
             two_stage(sample, layout, columns)
             if sample.instruments
             else Regression(
                 columns, sample.response, sample.weights, layout.intercept, last, sample.effects
             )
         )
-        self.values = dict(zip(layout.curves, columns, strict=False))
+        self.values: dict[str, Block] = dict(zip(layout.curves, columns, strict=False))
 
     @classmethod
     def on_independent(cls, sample: Sample, layout: Layout) -> SeriesRegression:
@@ -141,7 +145,7 @@ class SeriesRegression:
             return self
         try:
             layout = replace(self.layout, curves=curves)
-            return SeriesRegression(self.sample, layout, self.regression.last)
+            return SeriesRegression(self.sample, layout, self)
         except IdentificationError, TooLargeError:
             return self
 

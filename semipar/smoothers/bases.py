@@ -18,8 +18,9 @@ from semipar.passes import is_one_part, row_wise
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
 #: number, so that rounding cannot decide for data on a lattice.
 _NODE_ROOM = 0.4321
-#: A spline's temporaries fit the cache on so many points. Threads would wait for the interpreter.
-_POINTS_AT_ONCE = 8192
+#: On so many points a spline's temporaries are small enough for malloc to reuse, even on Dask's
+#: workers, which hand larger ones back at once. Threads would wait for the interpreter.
+_POINTS_AT_ONCE = 2048
 
 
 class Basis(ABC):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -98,7 +98,7 @@ class Regression:
         #: The responses' coordinates on ``basis``, a column for each.
         inverse, self.coordinates = _factor(stack, gram, lengths)
         self._to_basis, self._squares = inverse / lengths[:, None], np.diag(gram).copy()
-        if isinstance(stack, SparseStack) and np.abs(inverse).max() < _CHOLESKY_LIMIT:
+        if isinstance(stack, SparseStack) and _keeps_digits(inverse):
             self.sparse_basis = SparseBasis(stack, self._to_basis, lengths)
         #: Maps coordinates on ``basis`` to coefficients in the columns' own units.
         self.to_coef = self._to_basis.copy()
@@ -242,7 +242,11 @@ def _inverse_triangle(gram: Array, scale: Array) -> Array | None:
     """That of Cholesky's factor, after scaling to unit lengths; ``None`` if digits are lost."""
     triangle, failed = lapack("dpotrf", gram * scale * scale[:, None])
     inverse = None if failed else lapack("dtrtri", triangle)[0]
-    return inverse if inverse is not None and np.abs(inverse).max() < _CHOLESKY_LIMIT else None
+    return inverse if inverse is not None and _keeps_digits(inverse) else None
+
+
+def _keeps_digits(inverse: Array) -> bool:
+    return bool(np.abs(inverse).max() < _CHOLESKY_LIMIT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,8 +298,7 @@ def orthonormal_stack(stack: Array, lengths: Array | None = None) -> Array:
 def orthonormal_rows(rows: Array) -> Array:
     """Gram-Schmidt on one set of rows, without those that depend on earlier ones."""
     if (found := _by_cholesky(rows)) is not None:
-        # The second pass removes the first one's rounding.
-        return np.linalg.inv(np.linalg.cholesky(found @ found.T)) @ found
+        return cast(Array, _by_cholesky(found))  # This removes the first pass's rounding.
     found = orthonormal_stack(rows[None].copy())[0]
     return found[found.any(axis=1)]
 

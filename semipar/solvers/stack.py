@@ -1,6 +1,7 @@
 """The columns of a regression, and their products with each other and with coefficients."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -12,6 +13,8 @@ from semipar.passes import (
     glance,
     is_lazy,
     is_one_part,
+    is_sparse,
+    row_wise,
     rows_of,
     sum_over_rows,
 )
@@ -111,9 +114,13 @@ class Stack:
         return sum_over_rows(products, self.rows, self.count)
 
 
-@one_blas_thread()
 def _combination(level: float, weights: Sequence[Array], blocks: Sequence[Block]) -> Array:
     total = np.full(blocks[0].shape[0], level)
     for block, own in zip(blocks, weights, strict=False):
-        total += block @ own
+        total += block @ own if is_sparse(block) else row_wise(partial(_times, own), block)
     return total
+
+
+@one_blas_thread()
+def _times(weights: Array, block: Array) -> Array:
+    return block @ weights

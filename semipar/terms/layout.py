@@ -82,11 +82,13 @@ class Layout:
         """The block that a coefficient belongs to."""
         return next(key for key, block in self.blocks.items() if position < block.stop)
 
-    def columns(self, inputs: Inputs) -> list[Block]:
-        """The columns of each term but the constant."""
+    def columns(self, inputs: Inputs, known: Mapping[SeriesTerm, Block] = {}) -> list[Block]:
+        """The columns of each term but the constant, unless they are ``known``."""
         whole = np.array_equal(self.support, np.arange(inputs.matrix.shape[1]))
         curves = (
-            term.columns(inputs.indexes[key], inputs.multipliers.get(key))
+            known[term]
+            if term in known
+            else term.columns(inputs.indexes[key], inputs.multipliers.get(key))
             for key, term in self.curves.items()
         )
         return [*curves, inputs.matrix if whole else inputs.matrix[:, self.support]]

@@ -21,7 +21,7 @@ from semipar.results.regression import Results
 from semipar.results.selection import SelectionResults
 from semipar.results.treatment import TreatmentResults
 
-__version__ = "0.6.0"
+__version__ = "0.6.1"
 
 __all__ = [
     "ConvergenceError",

@@ -13,14 +13,15 @@ from scipy import sparse, special
 from semipar.arrays import Array, Block, as_dense, chunks, edges_below, ratio
 from semipar.families.probit import mills
 from semipar.partitions.lazy import by_row
-from semipar.passes import is_one_part, row_wise
+from semipar.passes import is_lazy, is_one_part, row_wise
 
 #: An even node is added if the data leave this share of a step free on both sides. It is no round
 #: number, so that rounding cannot decide for data on a lattice.
 _NODE_ROOM = 0.4321
-#: On so many points a spline's temporaries are small enough for malloc to reuse, even on Dask's
-#: workers, which hand larger ones back at once. Threads would wait for the interpreter.
-_POINTS_AT_ONCE = 2048
+#: A spline's temporaries fit the cache on so many points. Threads would wait for the interpreter.
+_POINTS_AT_ONCE = 8192
+#: Dask's workers hand larger temporaries back to the system at once, and must get them anew.
+_POINTS_ON_WORKERS = 2048
 
 
 class Basis(ABC):
@@ -85,7 +86,10 @@ class BSplines(Basis):
 
     def columns(self, index: Array) -> Block:
         """On many rows, only the few values in each that are not zero."""
-        return by_row(self if is_one_part(len(index), self.size) else self._sparse, index)
+        if is_one_part(len(index), self.size):
+            return by_row(self, index)
+        points = _POINTS_ON_WORKERS if is_lazy(index) else _POINTS_AT_ONCE
+        return by_row(self._sparse, index, points)
 
     def combined(self, index: Array, coef: Array) -> Array:
         """The values of one spline, or of one in each column."""
@@ -96,10 +100,10 @@ class BSplines(Basis):
             found[part] = np.einsum("ij,ij...->j...", values, with_first.take(numbers, axis=0))
         return found
 
-    def _sparse(self, index: Array) -> sparse.csr_array:
+    def _sparse(self, index: Array, points: int) -> sparse.csr_array:
         entries = np.empty((len(index), self.degree + 1))
         places = np.empty(entries.shape, np.int32 if entries.size < 2**31 else np.intp)
-        for part in chunks(len(index), _POINTS_AT_ONCE):
+        for part in chunks(len(index), points):
             numbers, values = self._not_zero(index[part])
             # The first spline goes as zeros in the second's column, which spares a copy.
             values[0] *= numbers[0] > 0

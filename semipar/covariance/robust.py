@@ -186,7 +186,7 @@ class Robust(Covariance):
         return errors, adjusted
 
     def _adjust_alike(self, scores: Sequence[Scores]) -> tuple[Sequence[Array], Adjusted]:
-        """The same for several residuals on the same regressors; the first does the showing."""
+        """The same for several residuals on the same regressors and effects."""
         first, (resids, lefts) = scores[0], zip(*map(self._beside_effects, scores), strict=True)
         basis = first.basis_on(ALL_ROWS)
         leverage = by_row(_share_of, by_row(leverage_of, basis), lefts[0])

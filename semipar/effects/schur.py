@@ -186,7 +186,7 @@ class Schur:
     def _iterate(
         self, target: Array, lengths: Array, aids: list[Preconditioner], steps: int
     ) -> Array | None:
-        """Preconditioned conjugate gradients. Wide steps are cheaper, so only halves part ways."""
+        """Preconditioned conjugate gradients; on two threads at most, as columns share work."""
         entries = sum(own.size for row in self._cross for own in row)
         count = min(len(lengths), 1 + (entries > _THREADED_FROM))
         found = in_threads(

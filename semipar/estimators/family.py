@@ -83,7 +83,9 @@ def _checked(sample: Sample, smoother: Smoother) -> Series:
             f'{family.name}". Use a spline or a series, with shape= if you need one.'
         )
     check_smoother(sample, smoother)
-    effects = family.is_binary and sample.df_absorbed + int(sample.linear.fixed_effects.sum())
+    if not family.is_binary:
+        return smoother
+    effects = sample.df_absorbed + int(sample.linear.fixed_effects.sum())
     if effects**2 > 2 * sample.size:
         raise IdentificationError(
             f"A {family.name} with {effects + 1:,} fixed effects on {sample.size:,} "

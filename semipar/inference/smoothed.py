@@ -85,9 +85,8 @@ class SmoothedCurve(FittedCurve):
         coef = np.append(self.projection.predict(nodes)[:, 0], self.slopes.coef)
         return Estimates(coef, root, self.slopes.max_df)
 
-    @property
-    def _noise(self) -> Array:
-        """Weighted residuals of the series fit, scaled to stand for the errors."""
+    def _series_errors(self) -> Array:
+        """Fit the series again, and scale its weighted residuals to stand for the errors."""
         sample, term = self.sample, self.series.term
         layout = Layout({term.smooth.key: term}, self.support, sample.linear.intercept)
         regression = SeriesRegression(sample, layout).regression
@@ -100,7 +99,7 @@ class SmoothedCurve(FittedCurve):
         return Grid.covering(self.series.index, _BOOTSTRAP_NODES)
 
     def _exact_root(self, projection: LinearProjection) -> Array:
-        errors = self._noise * self.sample.root_weights
+        errors = self._series_errors() * self.sample.root_weights
         return projection.operator @ self.sample.covariance.root(projection.binned.spread.T, errors)
 
     def _bootstrap_root(self, grid: Grid) -> Array:
@@ -114,7 +113,7 @@ class SmoothedCurve(FittedCurve):
         pilot = Spline().fit(index, self.projection.fitted, sample.weights)
         smoother = self.smoother.for_curve(sample.size)
         generator, errors = np.random.default_rng(0), []
-        noise = self._noise / sample.root_weights
+        noise = self._series_errors() / sample.root_weights
         for _ in range(_REPLICATIONS // 20):
             signs = generator.choice([-1.0, 1.0], (units.max() + 1, 20))[units]
             refits = smoother.fit(index, pilot.fitted + signs * noise[:, None], sample.weights)

@@ -16,12 +16,13 @@ from semipar.solvers.newton import maximise
 
 #: No row's information counts as less than this share of the mean, lest rounding lose it.
 LEAST_INFORMATION = 1e-10
-#: The squared step, in standard errors, that ends the search. The step is still taken, and leaves
-#: about its own square. Only a search for separated rows must go on to the smaller one.
-_EXACT, _CLOSE_PER_ROW, _EXACT_PER_ROW = 1e-6, 1e-7, 1e-10
+#: The squared step, in standard errors, that ends the search. The step is still taken.
+_EXACT, _EXACT_PER_ROW = 1e-6, 1e-10
 #: A maximum exists if a step uses up no more than this share of any row's way to its bound. Else
 #: rows whose index still moves so far at the end are those that reach it.
 _MOST_USED, _STILL_MOVING = 0.9, 0.05
+#: Near a maximum, so many steps bring every row to rest that has any weight.
+_FURTHER_STEPS = 8
 
 
 class Maximum(NamedTuple):
@@ -55,18 +56,32 @@ class Reweighted:
 
     def maximum(self, start: Array, exact: bool) -> Maximum:
         """Climb from an index in that span. Unless ``exact``, only to within a step or so."""
-        close, tight = (max(_EXACT, own * len(start)) for own in (_CLOSE_PER_ROW, _EXACT_PER_ROW))
-        for tolerance in (close if exact else np.sqrt(len(start)), tight):
-            ascent = maximise(self._objective, start, solve=self._solve, tolerance=tolerance)
-            if ascent.converged and self._is_bounded():
-                return Maximum(ascent.point, None, self._direction)
-            start = ascent.point
+        tight = max(_EXACT, _EXACT_PER_ROW * len(start))
+        for tolerance in (tight,) if exact else (np.sqrt(len(start)), tight):
+            start, exists = self._climb(start, tolerance)
+            if exists:
+                return Maximum(start, None, self._direction)
         if not (separated := self._step * self._sides > _STILL_MOVING).any():
             raise ConvergenceError(
                 f"The {self._family.name} fit did not converge. Look for extreme values of the "
                 "regressors or the offset, or use fewer terms."
             )
         return Maximum(start, separated, self._direction)
+
+    def _climb(self, index: Array, tolerance: float) -> tuple[Array, bool]:
+        """Where the search ends, and whether it has shown that a maximum exists.
+
+        A rare term hardly counts in the tolerance, so the search also waits for its rows to rest.
+        """
+        for _ in range(_FURTHER_STEPS):
+            ascent = maximise(self._objective, index, solve=self._solve, tolerance=tolerance)
+            if not ascent.converged:
+                return ascent.point, False
+            index, longest = ascent.point, np.abs(self._step).max
+            exists, step = together(index, [self._is_bounded, longest])
+            if not exists or step < _STILL_MOVING:
+                break
+        return index, exists
 
     def _objective(self, index: Array) -> tuple[float, Array, Array]:
         terms = partial(_terms, self._family, index, self._response, self._weights)

@@ -261,3 +261,16 @@ def test_the_fit_returns_from_a_start_far_out():
     start = np.where(given.smooths["s(g)"].index[:, 0] > 1.8, -70.0, fit._fit.index)
     found = converged(given, start, partial(fit_plm, smoother=Spline(), penalty=None))
     assert_allclose(found.index, fit._fit.index, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "mean", "events"), [(3000, 3, 3), (50_000, 2, 5), (50_000, 20, 1)]
+)
+@pytest.mark.parametrize("curve", ["+ g", "| s(g)"])
+def test_a_rare_term_has_the_error_that_its_events_give(rows, mean, events, curve):
+    generator = np.random.default_rng(0)
+    g, rare = generator.uniform(-1, 1, rows), np.arange(rows) < 30
+    y = np.where(rare, np.arange(rows) < events, generator.poisson(mean * np.exp(0.3 * g)))
+    data = pd.DataFrame({"y": y, "g": g, "rare": 1.0 * rare})
+    fit = semipar.plm(f"y ~ rare {curve}", data, family="poisson", cov_type="nonrobust")
+    assert_allclose(fit.bse["rare"], events**-0.5, rtol=0.005)

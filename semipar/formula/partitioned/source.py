@@ -30,8 +30,8 @@ from semipar.threads import one_blas_thread
 
 #: A part's arrays hold about so many numbers in all, on rows between these limits.
 _NUMBERS, _FEWEST_ROWS, _MOST_ROWS = 2**24, 2**11, 2**17
-#: A part of fewer columns may be longer in proportion, since adding up results takes time too.
-_FEW_COLUMNS = 8
+#: With fewer variables to read the upper limit rises in proportion, as adding results takes time.
+_FEW_VARIABLES = 8
 #: A shuffle holds several copies of a table, so tables have at most about so many numbers.
 _SHUFFLED = 2**22
 
@@ -148,7 +148,7 @@ class _Job:
         pickler = _Pickler(buffer := BytesIO())
         pickler.dump((work, usable))
         variables = (*pickler.variables, *usable.variables)
-        most = _MOST_ROWS * max(_FEW_COLUMNS // max(len(variables), 1), 1)
+        most = _MOST_ROWS * max(_FEW_VARIABLES // max(len(variables), 1), 1)
         rows = min(max(_NUMBERS // pickler.width, _FEWEST_ROWS), most)
         return cls(buffer.getvalue(), variables, rows)
 

@@ -15,7 +15,7 @@ from semipar.estimators.screening import check_residuals
 from semipar.inference.fitted_curve import CurveEstimate
 from semipar.inference.partialling import Partialled, SmootherNuisance
 from semipar.inference.presmooth import presmoothed
-from semipar.inference.series_model import SeriesRegression
+from semipar.inference.series_model import SeriesModel, SeriesRegression
 from semipar.inference.smoothed import SmoothedCurve
 from semipar.smoothers.base import Smoother
 from semipar.smoothers.series import Series
@@ -148,7 +148,8 @@ def _by_smoother(series: Fit, smoother: Smoother, first_step: FirstStep | None) 
         sample.weights
     )
     beyond_intercept = estimates.take(slice(estimates.blocks[LINEAR].start, None))
-    parts = sample, smoother, projection, support, beyond_intercept, first_step
+    assert isinstance(series.joint, SeriesModel)
+    parts = sample, series.joint, smoother, projection, support, beyond_intercept, first_step
     curve = SmoothedCurve(estimate, series.curves[key].series, *parts)
     predictor = Predictor(estimate.mean, {key: estimate}, support, slopes)
     # A learner's fitted values are out of fold, unlike its predictions.

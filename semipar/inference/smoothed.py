@@ -11,7 +11,7 @@ from semipar.covariance.estimates import Estimates
 from semipar.errors import IdentificationError
 from semipar.inference.curves import SeriesCurve
 from semipar.inference.fitted_curve import FittedCurve
-from semipar.inference.series_model import SeriesRegression
+from semipar.inference.series_model import SeriesModel, SeriesRegression
 from semipar.sample import Sample
 from semipar.smoothers.base import Projection, Smoother
 from semipar.smoothers.bases import Grid
@@ -29,6 +29,8 @@ class SmoothedCurve(FittedCurve):
     """The smoother's fit of g to the outcome less its linear part."""
 
     sample: Sample
+    #: The fit on the same terms with a spline, which ``series`` is from.
+    spline: SeriesModel
     smoother: Smoother
     projection: Projection
     #: The linear columns used, and their coefficients followed by any first step's.
@@ -87,10 +89,9 @@ class SmoothedCurve(FittedCurve):
 
     def _series_errors(self) -> Array:
         """Fit the series again, and scale its weighted residuals to stand for the errors."""
-        sample, term = self.sample, self.series.term
-        layout = Layout({term.smooth.key: term}, self.support, sample.linear.intercept)
-        regression = SeriesRegression(sample, layout).regression
-        return sample.covariance.errors(Scores.of_regression(regression, sample.covariance))
+        covariance = self.sample.covariance
+        regression = SeriesRegression(self.sample, self.spline.layout).regression
+        return covariance.errors(Scores.of_regression(regression, covariance))
 
     @cached_property
     def _grid(self) -> Grid:

@@ -16,6 +16,7 @@ from semipar.formula.design import Design
 from semipar.formula.factor import variables_of
 from semipar.formula.frame import Frame
 from semipar.inference.series_model import SeriesModel
+from semipar.inference.smoothed import SmoothedCurve
 from semipar.partitions.lazy import on_part
 from semipar.passes import at_hand, over_parts, together
 from semipar.results.coefficients import tidy_frame
@@ -57,9 +58,11 @@ def outcome_effects(design: Design, fit: Fit, weights: Array, alpha: float) -> p
 
 def _model_for(fit: Fit, terms: Sequence[str]) -> JointModel:
     """That of the coefficients; for a curve its intervals' fit, whose slopes are less noisy."""
-    own, joint = fit.coefficients, fit.joint
-    if isinstance(own, JointCoefficients) and own.layout and not fit.curves.keys() & terms:
+    own, joint, has_curve = fit.coefficients, fit.joint, bool(fit.curves.keys() & terms)
+    if isinstance(own, JointCoefficients) and own.layout and not has_curve:
         return SeriesModel(own.layout, own.joint)
+    if isinstance(joint, SmoothedCurve) and has_curve and not joint.has_slopes:
+        return joint.spline
     return joint.lighter if isinstance(joint, SeriesModel) else joint
 
 

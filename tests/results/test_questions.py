@@ -157,6 +157,18 @@ def test_differences_with_ties(order):
     assert_share([own.specification_test("sin(2 * g)").pvalue < 0.05 for own in fits], 0.05)
 
 
+def test_the_average_slope_of_a_monotone_fit_covers():
+    errors, lengths = [], []
+    for generator in map(np.random.default_rng, range(200)):
+        x = generator.uniform(-2, 2, 400)
+        data = pd.DataFrame({"x": x, "y": np.tanh(x) + 0.7 * generator.standard_normal(400)})
+        found = semipar.plm("y ~ s(x)", data, smoother="monotone").marginal_effects().loc["x"]
+        errors.append(found["estimate"] - np.mean(np.cosh(x) ** -2.0))
+        lengths.append(found["upper"] - found["lower"])
+    assert_share(2 * np.abs(errors) > lengths, 0.05)
+    assert abs(np.mean(errors)) < 0.03 and np.mean(lengths) < 0.6
+
+
 def test_the_classical_test_of_differences_keeps_its_size_with_many_ties():
     options = {"smoother": "difference", "cov_type": "nonrobust"}
     data = (partially_linear(seed).round({"g": 1}) for seed in range(300))

@@ -15,7 +15,7 @@ from semipar.covariance.equations import EstimatingEquations, Scores
 from semipar.covariance.estimates import Estimates, Influence, SeparateFits
 from semipar.covariance.hat import EXACT_FIT, Hat, MostLeverage, Units, leverage_of
 from semipar.partitions.lazy import LazyRows, by_row, over_rows
-from semipar.passes import rows_of, sum_over_rows
+from semipar.passes import glance, rows_of, sum_over_rows
 from semipar.solvers.least_squares import matrix_root, orthonormal_rows
 
 #: The power of 1 - leverage that divides a residual.
@@ -26,6 +26,8 @@ LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 _MOST_BLIND, _MOST_STOOD_IN = 0.01, 0.25
 #: Degrees of freedom are exact up to so many rows, or so many rows times squared regressors.
 _EXACT_ROWS, _EXACT_PRODUCTS = 2000, 2_000_000
+#: A glance at so many times those rows costs about as much as the regressors that it spares.
+_GLANCED = 25
 
 
 class Adjusted(NamedTuple):
@@ -166,11 +168,14 @@ class Robust(Covariance):
         if (basis := scores.sparse_basis) is None:
             return None
         resid, noise, count = scores.resid * self._factor(scores), scores.noise, _told_apart(scores)
+        # Rows that fall short of so many in a glance are not among the highest of all.
+        some = basis.leverage(basis.stack.on(glance(resid, min(_GLANCED * count, len(resid) // 4))))
+        bar = np.sort(some)[-count] * (1 - EXACT_FIT) if len(some) > count else 0.0
 
         def meat(part: Any) -> tuple[Any, ...]:
             rows = basis.stack.on(part)
             leverage = basis.leverage(rows)
-            most = np.flatnonzero(largest(leverage, count) | (leverage > 0.5))
+            most = np.flatnonzero(largest(leverage, count) & (leverage >= bar) | (leverage > 0.5))
             regressors = basis.rows_of(rows, most)
             leverage[most] = leverage_of(regressors)  # Near one, every digit counts.
             errors = self._by_leverage(resid[part], leverage, noise)

@@ -22,7 +22,7 @@ _STEP = 1e-6
 
 
 #: From a variable, its new values and a divisor for each row: the mean of the predictions over the
-#: divisor, followed by its gradient in the coefficients.
+#: divisor, up to a constant, followed by its gradient in the coefficients.
 Average = Callable[[str, Any, Any], Array]
 
 
@@ -34,7 +34,8 @@ def average_effects(
     estimates: Estimates,
 ) -> tuple[list[str], Estimates]:
     """The effects' names, and their estimates with delta-method errors."""
-    found = dict(pair for name in variables for pair in _changes(data, name, factors, average))
+    change = partial(_changes, data, factors=factors, average=average, coef=estimates.coef)
+    found = dict(pair for name in variables for pair in change(name))
     table = np.array([*found.values()]) if found else np.empty((0, 2))
     spread = estimates.combine(table[:, 1:])
     root = np.where(np.isnan(table[:, :1]), np.nan, spread.known_root)
@@ -42,15 +43,15 @@ def average_effects(
 
 
 def _changes(
-    data: pd.DataFrame, variable: str, factors: Sequence[Factor], average: Average
+    data: pd.DataFrame, variable: str, factors: Sequence[Factor], average: Average, coef: Array
 ) -> list[tuple[str, Array]]:
-    first = over_rows(_first_values, data, variable).values
+    first, mean = over_rows(_first_values, data, variable).values, partial(average, variable)
     cells = _cells(first.repeat(2).to_frame(variable), variable)  # No level is an identifier.
     jumps = [factor for factor in factors if factor.jumps and variable in factor.variables]
     if cells.cleaned().dtype == np.float64 and not jumps:
         if cells.cleaned().isin([0, 1]).all():
-            return [(variable, _contrasts(data, partial(average, variable), [0.0, 1.0])[0])]
-        slope = partial(_slope, by_row(_numbers, data, variable), partial(average, variable))
+            return [(variable, _contrasts(data, mean, coef, [0.0, 1.0])[0])]
+        slope = partial(_slope, by_row(_numbers, data, variable), mean, coef)
         if not any(factor.expression and variable in factor.variables for factor in factors):
             return [(variable, slope(_STEP))]
         # An infinite slope, as of a root at zero, shows as one that grows as the step shrinks.
@@ -66,7 +67,7 @@ def _changes(
         )
     levels = cells.levels(declared=True)
     names = (f"{variable}[T.{level}]" for level in levels[1:])
-    return [*zip(names, _contrasts(data, partial(average, variable), levels), strict=True)]
+    return [*zip(names, _contrasts(data, mean, coef, levels), strict=True)]
 
 
 def _cells(data: pd.DataFrame, variable: str) -> Cells:
@@ -81,20 +82,26 @@ def _numbers(data: pd.DataFrame, variable: str) -> Array:
     return _cells(data, variable).numbers()
 
 
-def _contrasts(data: Any, average: Callable[[Any, Any], Array], levels: list[Any]) -> list[Array]:
+def _contrasts(
+    data: Any, average: Callable[[Any, Any], Array], coef: Array, levels: list[Any]
+) -> list[Array]:
     """The changes from the first of some values to each of the others."""
     start, *others = together(data, (partial(average, level, 1) for level in levels))
-    return [_less(other, start) for other in others]
+    return [_less(coef, other, start) for other in others]
 
 
-def _slope(values: Array, average: Callable[[Any, Any], Array], step: float) -> Array:
+def _slope(values: Array, average: Callable[[Any, Any], Array], coef: Array, step: float) -> Array:
     """One-sided at the ends of the range, beyond which curves are flat."""
     moves, ends = np.array([step, -step]) * values.std(), (values.min(), values.max())
     ahead, behind = ((values + move).clip(*ends) for move in moves)
     gap = np.where(ahead > behind, ahead - behind, np.nan)
-    return _less(*together(values, (partial(average, moved, gap) for moved in (ahead, behind))))
+    return _less(
+        coef, *together(values, (partial(average, moved, gap) for moved in (ahead, behind)))
+    )
 
 
-def _less(first: Array, second: Array) -> Array:
+def _less(coef: Array, first: Array, second: Array) -> Array:
     """A difference, without what is only rounding."""
-    return np.where(np.abs(first - second) < 1e-14 * np.abs(first), 0.0, first - second)
+    sizes = np.abs(first)
+    sizes[0] += sizes[1:] @ np.abs(coef[: len(sizes) - 1])  # It is as coarse as its terms.
+    return np.where(np.abs(first - second) < 1e-14 * sizes, 0.0, first - second)

@@ -67,7 +67,7 @@ def _model_for(fit: Fit, terms: Sequence[str]) -> JointModel:
 
 
 class _Mover:
-    """A model's mean prediction with one variable replaced; a link is expanded round the fit."""
+    """How a mean prediction moves with one variable replaced; a link is expanded round the fit."""
 
     def __init__(self, design: Design, fit: Fit, model: JointModel, weights: Array) -> None:
         self._design, self._fit, sample = design, fit, fit.sample
@@ -107,7 +107,7 @@ class _Mover:
             matrix, (columns, index, gap) = on_part((sample.linear.matrix, self._start), part)
             change = values - matrix[:, column]
             index = index + self._coef[at].sum() * change
-            found, slopes = self._mean(columns, index, gap, shares / per, absorbed)
+            found, slopes = self._mean(columns, index, gap, shares / per, absorbed, part)
             found[1 + at] += slopes @ change
             return found if len(at) else found * np.nan, 0.0
         moved = on_part(self.data, part).copy(deep=False)
@@ -117,9 +117,8 @@ class _Mover:
             inputs = self._design.outcome.moved(Frame(moved), sample.linear, effects)
         except IdentificationError:  # Some rows would move to a cell without data.
             return np.full(1 + layout.size, np.nan), 0.0
-        return self._mean(*self._at(inputs), shares / per, absorbed)[0], self._beyond(
-            inputs, shares
-        )
+        found = self._mean(*self._at(inputs), shares / per, absorbed, part)[0]
+        return found, self._beyond(inputs, shares)
 
     def _beyond(self, inputs: Inputs, shares: Array) -> float:
         """The share of rows that would lie outside the data of their level's curve."""
@@ -139,7 +138,13 @@ class _Mover:
         return columns, fit.predict(inputs), (own + coef[: layout.intercept].sum()) * self._differs
 
     def _mean(
-        self, columns: Sequence[Block], index: Array, gap: Array, shares: Array, absorbed: Any
+        self,
+        columns: Sequence[Block],
+        index: Array,
+        gap: Array,
+        shares: Array,
+        absorbed: Any,
+        part: Any,
     ) -> tuple[Array, Array]:
         family = self._fit.sample.family
         slopes = shares * family.mean_slope(index)
@@ -148,4 +153,6 @@ class _Mover:
         )
         if absorbed is not None:
             gradient -= slopes @ absorbed
-        return np.append(shares @ family.mean(index) + slopes @ gap, gradient), slopes
+        # Only changes are read, and a small one would lose its digits in a sum of whole means.
+        change = family.mean(index) - family.mean(on_part(self._start[1], part))
+        return np.append(shares @ change + slopes @ gap, gradient), slopes
